@@ -1,0 +1,127 @@
+#include "ridgeline/core/file.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <cstring>
+#include <filesystem>
+#include <memory>
+
+#include "ridgeline/core/format.hpp"
+
+namespace ridgeline {
+namespace {
+
+struct CloseFile {
+  void operator()(std::FILE* file) const { std::fclose(file); }
+};
+using OpenFile = std::unique_ptr<std::FILE, CloseFile>;
+
+Error read_error(const std::string& path) {
+  return {fmt::format("cannot read {}: {}", path, std::strerror(errno)),
+          "check the path and its permissions"};
+}
+
+Error write_error(const std::string& path) {
+  return {fmt::format("cannot write {}: {}", path, std::strerror(errno)),
+          "choose a file in a folder that exists, is writable and has free space"};
+}
+
+unsigned mode_of(const std::string& path) {
+  struct stat status {};
+  return stat(path.c_str(), &status) == 0 ? status.st_mode : 0;
+}
+
+}  // namespace
+
+MappedFile::MappedFile(const std::string& path) {
+  const OpenFile file(std::fopen(path.c_str(), "rbe"));
+  struct stat status {};
+  if (!file || fstat(fileno(file.get()), &status) != 0) throw read_error(path);
+  if (S_ISREG(status.st_mode) && status.st_size > 0) {
+    const auto size = static_cast<std::size_t>(status.st_size);
+    mapping_ = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fileno(file.get()), 0);
+    if (mapping_ == MAP_FAILED) throw read_error(path);
+    madvise(mapping_, size, MADV_RANDOM);  // Reading ahead would fetch the weights.
+    bytes_ = {static_cast<const char*>(mapping_), size};
+    return;
+  }
+  constexpr std::size_t stream_limit = std::size_t{1} << 31U;
+  std::array<char, 65536> buffer{};
+  while (const std::size_t got = std::fread(buffer.data(), 1, buffer.size(), file.get())) {
+    copy_.append(buffer.data(), got);
+    if (copy_.size() >= stream_limit) {
+      throw Error(fmt::format("{} is a stream of 2 GiB or more", path), "save it to a file first");
+    }
+  }
+  if (std::ferror(file.get()) != 0) throw read_error(path);
+  bytes_ = copy_;
+}
+
+MappedFile::~MappedFile() {
+  if (mapping_ != nullptr) munmap(mapping_, bytes_.size());
+}
+
+AtomicFile::AtomicFile(const std::string& path) : path_(path) {
+  static std::atomic<int> serial = 0;
+  do {
+    temporary_ = fmt::format("{}/.ridgeline-{}-{}.tmp", folder_of(path), getpid(), serial++);
+    file_ = std::fopen(temporary_.c_str(), "wbxe");
+  } while (file_ == nullptr && errno == EEXIST);
+  if (file_ == nullptr) throw write_error(path);
+  if (is_file(path)) fchmod(fileno(file_), mode_of(path) & 0777U);
+}
+
+AtomicFile::~AtomicFile() {
+  if (file_ == nullptr) return;
+  std::fclose(file_);
+  unlink(temporary_.c_str());
+}
+
+void AtomicFile::write(std::string_view bytes) {
+  if (std::fwrite(bytes.data(), 1, bytes.size(), file_) != bytes.size()) throw write_error(path_);
+}
+
+void AtomicFile::commit_as(const std::string& path) {
+  if (std::fflush(file_) != 0 || fsync(fileno(file_)) != 0 ||
+      std::rename(temporary_.c_str(), path.c_str()) != 0) {
+    throw write_error(path);
+  }
+  std::fclose(std::exchange(file_, nullptr));
+}
+
+std::string read_file(const std::string& path) { return std::string(MappedFile(path).bytes()); }
+
+void write_file(const std::string& path, std::string_view bytes) {
+  if (path_exists(path) && !is_file(path)) {
+    const OpenFile file(std::fopen(path.c_str(), "wbe"));
+    if (!file || std::fwrite(bytes.data(), 1, bytes.size(), file.get()) != bytes.size() ||
+        std::fflush(file.get()) != 0) {
+      throw write_error(path);
+    }
+    return;
+  }
+  std::error_code missing;
+  const auto target = std::filesystem::canonical(path, missing);
+  AtomicFile file(missing ? path : target.string());
+  file.write(bytes);
+  file.commit();
+}
+
+bool is_file(const std::string& path) { return S_ISREG(mode_of(path)); }
+bool is_folder(const std::string& path) { return S_ISDIR(mode_of(path)); }
+bool path_exists(const std::string& path) { return mode_of(path) != 0; }
+
+std::string folder_of(const std::string& path) {
+  const auto slash = path.rfind('/');
+  return slash == std::string::npos ? "." : path.substr(0, std::max<std::size_t>(slash, 1));
+}
+
+std::string file_name(const std::string& path) { return path.substr(path.rfind('/') + 1); }
+
+}  // namespace ridgeline

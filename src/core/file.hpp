@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdio>
+#include <string>
+#include <string_view>
+
+namespace ridgeline {
+
+/// A file's bytes, mapped so that only the pages looked at are read. Pipes are read whole.
+class MappedFile {
+ public:
+  explicit MappedFile(const std::string& path);
+  ~MappedFile();
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+
+  std::string_view bytes() const { return bytes_; }
+
+ private:
+  void* mapping_ = nullptr;
+  std::string copy_;
+  std::string_view bytes_;
+};
+
+/// A file that appears under its name only on `commit`, and then whole.
+class AtomicFile {
+ public:
+  /// Collects bytes in a temporary file beside `path`.
+  explicit AtomicFile(const std::string& path);
+  ~AtomicFile();
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+
+  void write(std::string_view bytes);
+  void commit() { commit_as(path_); }
+  /// For a name that is known only once the content is; it must be on the same file system.
+  void commit_as(const std::string& path);
+
+ private:
+  std::string path_;
+  std::string temporary_;
+  std::FILE* file_ = nullptr;
+};
+
+std::string read_file(const std::string& path);
+
+/// Replaces `path` atomically. Links are followed, and devices and pipes are written directly.
+void write_file(const std::string& path, std::string_view bytes);
+
+bool is_file(const std::string& path);
+bool is_folder(const std::string& path);
+bool path_exists(const std::string& path);
+
+/// The folder that holds `path`; "." for a bare name.
+std::string folder_of(const std::string& path);
+std::string file_name(const std::string& path);
+
+}  // namespace ridgeline

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "ridgeline/core/count.hpp"
+#include "ridgeline/core/error.hpp"
+
+namespace ridgeline {
+
+/// A value in a parsed JSON file, or the absence of one. Cheap to copy.
+/// Every accessor checks the type, and throws an `Error` that names the file and the field.
+class Json {
+ public:
+  Json() = default;
+
+  /// Also accepts what Python and editors write: bare Infinity and NaN, comments, UTF-16.
+  static Json parse(std::string_view text, std::string file);
+  static Json load(const std::string& path);
+
+  /// Whether `text` begins as a JSON object or list does, in an encoding that `parse` accepts.
+  static bool resembles(std::string_view text);
+
+  bool exists() const { return node_ != nullptr; }
+  /// Whether it exists and is not null.
+  explicit operator bool() const;
+  bool is_object() const;
+  bool is_list() const;
+  bool is_text() const;
+  bool is_number() const;
+  bool is_flag() const;
+
+  /// A member of an object. Absent if this is absent or null, or has no such member.
+  Json operator[](std::string_view key) const;
+  /// Both are empty if this is absent or null.
+  std::vector<Json> items() const;
+  std::vector<std::pair<std::string, Json>> members() const;
+
+  std::int64_t integer() const;
+  Count count(Count least = 1) const;
+  double number() const;
+  double positive_number() const;
+  bool flag() const;
+  const std::string& text() const;
+
+  /// These give `fallback` for a value that is absent or null.
+  bool flag_or(bool fallback) const { return *this ? flag() : fallback; }
+  std::string text_or(std::string_view fallback) const;
+  Count count_or(Count fallback, Count least = 1) const { return *this ? count(least) : fallback; }
+
+  std::string dump() const;
+  /// As in "text_config.layer_types[3]".
+  std::string path() const;
+  const std::string& file() const;
+
+  /// "<file>: <path> <problem>".
+  Error error(std::string_view problem, std::string remedy) const;
+  /// "<file>: <path> is <value>, not <expected>", or "... is missing".
+  Error unexpected(std::string_view expected) const;
+
+ private:
+  struct Document;
+  Json at(const void* node) const;
+
+  std::shared_ptr<const Document> document_;
+  const void* node_ = nullptr;
+  std::string absent_key_;  // With `absent_in_`, where an absent value was looked for.
+  const void* absent_in_ = nullptr;
+};
+
+}  // namespace ridgeline

@@ -1,0 +1,213 @@
+#include "ridgeline/graph/cost.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace ridgeline {
+namespace {
+
+// A node's operands, sized for one step on one device.
+class Operands {
+ public:
+  Operands(const Graph& graph, const Node& node, const Step& step)
+      : node(node), step(step), graph_(graph) {}
+
+  const Tensor& tensor(TensorId id) const { return graph_.tensors[id]; }
+  Count input_elements() const {
+    return node.inputs.empty() ? 0 : elements(tensor(node.inputs[0]), step);
+  }
+  Count result_elements(unsigned chosen = ~0U) const {
+    Count total;
+    for (std::size_t i = 0; i < node.results && i < node.outputs.size(); ++i) {
+      if ((chosen >> i & 1U) != 0) total += elements(tensor(node.outputs[i]), step);
+    }
+    return total;
+  }
+
+  // Every distinct operand from `first_input` on, read or written once.
+  Cost traffic(std::size_t first_input = 0) const {
+    Cost cost;
+    for (std::size_t i = first_input; i < node.inputs.size(); ++i) {
+      const Tensor& input = tensor(node.inputs[i]);
+      if (input.kind == Kind::Constant || repeats(i)) continue;
+      if (input.kind == Kind::KvCache && node.get<Attention>() != nullptr) continue;
+      (input.is_stored() ? cost.weight_bytes : cost.input_bytes) += read_bytes(node.inputs[i]);
+    }
+    for (const TensorId id : node.outputs) {
+      if (tensor(id).kind == Kind::KvCache && node.get<Attention>() != nullptr) continue;
+      cost.output_bytes += bytes(tensor(id), step);
+    }
+    return cost;
+  }
+
+  // A broadcast view reads no more than what it views. A new sequence has no state to read.
+  Count read_bytes(TensorId id) const {
+    const Tensor& input = tensor(id);
+    const Count whole = bytes(input, step);
+    if (input.kind == Kind::State && input.shape[0].symbol == Symbol::Sequences) {
+      const Count sequences = step[Symbol::Sequences];
+      return whole / sequences * (sequences - step[Symbol::Starts]);
+    }
+    if (input.view_of == no_tensor || input.is_stored()) return whole;
+    return min(whole, bytes(tensor(graph_.storage_of(id)), step));
+  }
+
+  const Node& node;
+  const Step& step;
+
+ private:
+  // Only the first few inputs are compared, which keeps a very wide Concat linear.
+  bool repeats(std::size_t i) const {
+    const auto end = node.inputs.begin() + static_cast<std::ptrdiff_t>(std::min<std::size_t>(i, 8));
+    return std::find(node.inputs.begin(), end, node.inputs[i]) != end;
+  }
+
+  const Graph& graph_;
+};
+
+Cost pointwise_cost(const Operands& op, Count elements) {
+  Cost cost = op.traffic();
+  cost.flops = elements * op.node.flops_per_element;
+  return cost;
+}
+
+// A weight is read once, however many rows share it.
+Cost contraction_cost(const Operands& op, Count elements) {
+  Cost cost = pointwise_cost(op, op.result_elements());
+  cost.matmul_flops = 2 * elements * op.step[op.node.depth];
+  cost.flops += cost.matmul_flops + op.result_elements(op.node.biased);
+  if (op.node.op == Op::Linear || op.node.op == Op::Experts) cost.linear_flops = cost.matmul_flops;
+  return cost;
+}
+
+// Under expert parallelism a device computes its share of the routed tokens.
+Cost experts_cost(const Operands& op, const Routing& routing) {
+  Cost cost = contraction_cost(op, op.result_elements());
+  const double share = experts_touched(routing, op.step[routing.tokens]) / routing.experts.real();
+  cost.weight_bytes = Count::round(cost.weight_bytes.real() * share);
+  for (Count* part : {&cost.flops, &cost.linear_flops, &cost.matmul_flops}) {
+    *part = ceil_div(*part, op.step.parallelism().expert);
+  }
+  return cost;
+}
+
+// Costed as one fused kernel: the scores never reach memory.
+Cost attention_cost(const Operands& op, const Attention& attention) {
+  const AttentionWork work = attention_work(attention, op.step);
+  const DType dtype = op.tensor(op.node.inputs[0]).format.dtype;
+  // Softmax is max, subtract, exp, sum and divide; an indexer has ReLU, weight and sum instead.
+  const Count per_score = (op.node.op == Op::Indexer ? 3 : 5) + (attention.softcap ? 3 : 0);
+  Cost cost = op.traffic(3);
+  cost.attention_flops = 2 * work.masked_macs;
+  cost.matmul_flops = 2 * work.unmasked_macs;
+  cost.flops = cost.attention_flops + work.scores * per_score;
+  cost.input_bytes += packed_bytes(work.query_elements + work.new_kv_elements, dtype) +
+                      packed_bytes(work.cache_read_elements, attention.cache_dtype);
+  cost.output_bytes += packed_bytes(work.cache_write_elements, attention.cache_dtype);
+  return cost;
+}
+
+// Only the part of each head that turns is touched.
+Cost rope_cost(const Operands& op) {
+  Cost cost = pointwise_cost(op, op.result_elements());
+  if (const auto* rotation = op.node.get<Rotation>()) {
+    const Count untouched =
+        cost.output_bytes / rotation->head_size * (rotation->head_size - rotation->rotated);
+    cost.flops = cost.flops / rotation->head_size * rotation->rotated;
+    cost.input_bytes -= min(untouched, cost.input_bytes);
+    cost.output_bytes -= untouched;
+  }
+  return cost;
+}
+
+// Of a table, only the rows looked up are read: `depth` of them per result row, for a bag.
+Cost lookup_cost(const Operands& op) {
+  const Count looked_up = op.result_elements() * max(op.step[op.node.depth], 1);
+  Cost cost = pointwise_cost(op, looked_up);
+  for (std::size_t i = 0; i < op.node.inputs.size(); ++i) {
+    const Tensor& table = op.tensor(op.node.inputs[i]);
+    const bool is_table = op.node.op == Op::Gather ? i == 0 : table.is_stored();
+    const Count rows = op.node.op == Op::Gather || table.shape.empty()
+                           ? looked_up
+                           : looked_up / max(op.step[op.tensor(op.node.outputs[0]).shape.back()], 1) *
+                                 op.step[table.shape.back()];
+    const Count held = elements(table, op.step);
+    if (!is_table || table.kind == Kind::Constant || rows >= held) continue;
+    const Count whole = op.read_bytes(op.node.inputs[i]);
+    Count& total = table.is_stored() ? cost.weight_bytes : cost.input_bytes;
+    total -= min(total, whole - Count::round(whole.real() / held.real() * rows.real()));
+  }
+  return cost;
+}
+
+// A ring sends 2 (n - 1) / n of the tensor from each device.
+Cost all_reduce_cost(const Operands& op) {
+  const Count devices = op.step.parallelism().tensor;
+  if (devices == 1) return {};
+  Cost cost = op.traffic();
+  cost.link_bytes = 2 * (devices - 1) * cost.output_bytes / devices;
+  return cost;
+}
+
+}  // namespace
+
+double experts_touched(const Routing& routing, Count tokens) {
+  const double missed = 1 - routing.per_token.real() / routing.experts.real();
+  return routing.experts.real() * (1 - std::pow(missed, tokens.real()));
+}
+
+Cost cost(const Graph& graph, const Node& node, const Step& step) {
+  if (node.op == Op::View || node.op == Op::Constant) return {};
+  const Operands op(graph, node, step);
+  if (const auto* body = node.get<Cost>()) return *body;
+  const Count results = op.result_elements();
+  if (results == 0 && node.op != Op::Opaque) return {};  // A tower with no image, say.
+  if (const auto* attention = node.get<Attention>()) return attention_cost(op, *attention);
+  if (const auto* routing = node.get<Routing>()) return experts_cost(op, *routing);
+  switch (node.op) {
+    case Op::Linear:
+    case Op::MatMul:
+    case Op::Conv:
+      return contraction_cost(op, results);
+    case Op::ConvTranspose:
+      return contraction_cost(op, op.input_elements());
+    case Op::Recurrent:
+      return contraction_cost(op, op.input_elements() / step[op.tensor(node.inputs[0]).shape.back()]);
+    case Op::Reduce:
+    case Op::Select:
+      return pointwise_cost(op, op.input_elements());
+    case Op::Embedding:
+    case Op::Gather:
+      return lookup_cost(op);
+    case Op::RoPE:
+      return rope_cost(op);
+    case Op::AllReduce:
+      return all_reduce_cost(op);
+    default:
+      return pointwise_cost(op, results);
+  }
+}
+
+Cost cost(const Graph& graph, const Step& step) {
+  Cost total;
+  for (std::uint32_t id = 0; id < graph.blocks.size(); ++id) {
+    const Block& block = graph.blocks[id];
+    Cost once;
+    for (const Node& node : graph.nodes_of(block)) once.add(cost(graph, node, step));
+    if (block.tower) once.linear_flops = 0;  // That total is the language model's alone.
+    total.add(once, std::ranges::count(graph.layers, id, &Layer::block));
+  }
+  return total;
+}
+
+DType compute_dtype(const Graph& graph, const Node& node) {
+  for (const TensorId id : node.inputs) {
+    if (const auto compute = graph.tensors[id].format.compute) return *compute;
+  }
+  if (!is_contraction(node.op) || node.inputs.empty()) return graph.info.dtype;
+  const auto activation = std::ranges::find_if(
+      node.inputs, [&](TensorId id) { return !graph.tensors[id].is_static(); });
+  return graph.tensors[activation == node.inputs.end() ? node.inputs[0] : *activation].format.dtype;
+}
+
+}  // namespace ridgeline

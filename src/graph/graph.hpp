@@ -1,0 +1,136 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ridgeline/graph/attention.hpp"
+#include "ridgeline/graph/op.hpp"
+#include "ridgeline/graph/tensor.hpp"
+
+namespace ridgeline {
+
+using NodeId = std::uint32_t;
+inline constexpr NodeId no_node = UINT32_MAX;
+
+/// What a node, or a sum of nodes, computes and moves on one device. A multiply-add is two FLOPs.
+struct Cost {
+  Count flops = 0;
+  Count linear_flops = 0;     ///< Products with a weight matrix.
+  Count attention_flops = 0;  ///< Score and value products that the mask allows.
+  Count matmul_flops = 0;     ///< Every contraction, with no saving for masks.
+  Count weight_bytes = 0;
+  Count input_bytes = 0;
+  Count output_bytes = 0;
+  Count link_bytes = 0;  ///< Sent to other devices.
+
+  Count bytes() const { return weight_bytes + input_bytes + output_bytes; }
+  /// Adds `other`, `times` over.
+  void add(const Cost& other, Count times = 1);
+  bool operator==(const Cost&) const = default;
+};
+
+/// Of `Experts`: its first input has one row per token, and its weights have one slice per expert.
+struct Routing {
+  Count experts;
+  Count per_token;
+  Dim tokens;
+  bool operator==(const Routing&) const = default;
+};
+
+/// Of `RoPE`: the part of each head that is turned.
+struct Rotation {
+  Count rotated;
+  Count head_size;
+  bool operator==(const Rotation&) const = default;
+};
+
+/// Of convolutions and pooling, along the last axis.
+struct Kernel {
+  Count rank = 2;  ///< The number of spatial axes.
+  Count size = 1;
+  Count stride = 1;
+  Count groups = 1;
+  bool operator==(const Kernel&) const = default;
+};
+
+struct Node {
+  Op op = Op::Opaque;
+  Function function = Function::None;
+  /// The row's name, as in "Attn - QKV_Proj".
+  std::string name = {};
+  /// Activations, weights and caches alike. `Attention` starts with its queries, keys and values.
+  std::vector<TensorId> inputs = {};
+  std::vector<TensorId> outputs = {};
+  /// Multiply-adds per result element; per input element for `ConvTranspose` and `Recurrent`.
+  Dim depth = 0;
+  /// FLOPs other than those, per result element; per input element for `Reduce` and `Select`.
+  Count flops_per_element = 0;
+  /// How many leading outputs are results. The rest are by-products, such as caches or indices.
+  std::uint8_t results = 1;
+  /// One bit for each result that has a bias added.
+  std::uint8_t biased = 0;
+  std::variant<std::monostate, Attention, Routing, Rotation, Kernel, Cost> detail = {};
+
+  template <typename Detail>
+  const Detail* get() const {
+    return std::get_if<Detail>(&detail);
+  }
+};
+
+/// A run of consecutive nodes that stands for every layer equal to it.
+struct Block {
+  NodeId begin = 0;
+  NodeId end = 0;
+  /// The stream that one layer hands to the next, if this block takes or gives it.
+  TensorId input = no_tensor;
+  TensorId output = no_tensor;
+  /// The list of layers it belongs to ("text", "vision"); empty for an embedding or a head.
+  std::string stack = {};
+  /// Whether it belongs to an image or audio tower that feeds a language model.
+  bool tower = false;
+};
+
+/// One use of a block. `number` takes the place of "{}" in its tensors' names.
+struct Layer {
+  std::uint32_t block = 0;
+  std::uint32_t number = 0;
+};
+
+/// What is known about a model besides its ops.
+struct ModelInfo {
+  std::string name;
+  std::string source = "config";  ///< "config", "onnx" or "trace".
+  std::string family;
+  bool assumed = false;  ///< The family was the user's guess.
+  DType dtype = DType::Fp16;
+  std::string quantization;
+  bool has_text = true;
+  Count context_limit = 0;
+  Count tokens_per_image = 0;
+  std::vector<std::string> warnings;
+};
+
+/// A model as block templates and the ordered list of layers that use them.
+/// Nodes are in execution order. A graph read from a file is one block, used once.
+struct Graph {
+  ModelInfo info;
+  std::vector<Tensor> tensors;
+  std::vector<Node> nodes;
+  std::vector<Block> blocks;
+  std::vector<Layer> layers;
+  std::vector<TensorId> inputs;
+  std::vector<TensorId> outputs;
+
+  TensorId add(Tensor tensor);
+  std::span<const Node> nodes_of(const Block& block) const {
+    return std::span(nodes).subspan(block.begin, block.end - block.begin);
+  }
+  /// The tensor that owns the memory of `id`.
+  TensorId storage_of(TensorId id) const;
+  /// How many layers use each block.
+  std::vector<Count> block_counts() const;
+};
+
+}  // namespace ridgeline

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "ridgeline/core/count.hpp"
+
+namespace ridgeline {
+
+/// The canonical ops. Every reader produces these, and each has one cost rule in cost.cpp.
+enum class Op : std::uint8_t {
+  Linear,   ///< An activation times a weight.
+  Experts,  ///< A `Linear` with E stacked weights, of which each token uses k.
+  MatMul,   ///< Any other matrix product.
+  Conv,
+  ConvTranspose,
+  Recurrent,  ///< An RNN, GRU or LSTM over a whole sequence.
+  Attention,
+  Indexer,  ///< Scores every key to choose the ones that a sparse `Attention` reads.
+  Scan,     ///< A state-space or linear-attention recurrence.
+  Embedding,
+  Norm,
+  RoPE,
+  Activation,
+  ActMul,  ///< activation(gate) * up.
+  Elementwise,
+  Softmax,
+  Reduce,
+  Pool,
+  Resize,
+  Select,  ///< Sorting and choosing: TopK, ArgMax, NonZero.
+  Gather,
+  Scatter,
+  Copy,
+  Cast,
+  Quantize,
+  Dequantize,
+  View,
+  Constant,  ///< Computed before the model runs.
+  AllReduce,
+  Control,  ///< A branch or a loop, with its body's cost.
+  Opaque,   ///< An op that Ridgeline does not know: it moves its operands and has no FLOPs.
+};
+
+/// What an op computes, where recognition or the FLOP count depends on it.
+enum class Function : std::uint8_t {
+  None,
+  // Arithmetic.
+  Add, Sub, Mul, Div, Pow, Neg, Sqrt, Rsqrt, Reciprocal, Exp, Erf, Sin, Cos, Max, Min,
+  Order,  ///< Less, greater, and their "or equal" forms.
+  Equal, Logic, Where, Triangle,
+  // Activations.
+  Relu, Relu2, Clip, LeakyRelu, Prelu, Elu, Sigmoid, Tanh, Silu, Gelu, GeluTanh, QuickGelu,
+  HardSigmoid, HardSwish, Softplus, SqrtSoftplus, Mish, Laplace, Xielu, ClampedSwiglu,
+  // Reductions and norms.
+  Sum, Mean, L2, LogSoftmax, RmsNorm, LayerNorm, BatchNorm, GroupNorm,
+  // Layout.
+  Reshape, Transpose, Slice, Expand, Concat, Pad,
+};
+
+std::string_view name_of(Op op);
+std::string_view name_of(Function function);
+
+/// Whether the op multiplies matrices.
+inline bool is_contraction(Op op) { return op <= Op::Indexer; }
+
+/// FLOPs per element, counting each arithmetic step and each exp, erf or tanh as one.
+/// A norm's scale and shift are not included.
+Count flops_per_element(Function function);
+
+}  // namespace ridgeline

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <array>
+#include <span>
+#include <vector>
+
+#include "ridgeline/graph/shape.hpp"
+
+namespace ridgeline {
+
+/// `count` sequences that each hold `cached` tokens and now take `input` more.
+struct Group {
+  Count count = 1;
+  Count cached = 0;
+  Count input = 1;
+};
+
+struct Parallelism {
+  Count tensor = 1;
+  Count expert = 1;
+};
+
+/// One forward pass as one device sees it: what turns a graph's dimensions into numbers.
+class Step {
+ public:
+  Step() : Step(std::vector<Group>(1)) {}
+  explicit Step(std::vector<Group> groups, Count images = 0, Parallelism parallelism = {});
+
+  const std::vector<Group>& groups() const { return groups_; }
+  const Parallelism& parallelism() const { return parallelism_; }
+
+  Count operator[](Symbol symbol) const { return extents_[static_cast<std::size_t>(symbol)]; }
+
+  Count operator[](const Dim& dim) const {
+    const Count ways = dim.shard == Shard::None     ? 1
+                       : dim.shard == Shard::Tensor ? parallelism_.tensor
+                                                    : parallelism_.expert;
+    const Count size = ways == 1 ? dim.size : ceil_div(dim.size / dim.unit, ways) * dim.unit;
+    return size * (*this)[dim.symbol];
+  }
+
+  Count elements(std::span<const Dim> shape) const {
+    Count product = 1;
+    for (const Dim& dim : shape) product *= (*this)[dim];
+    return product;
+  }
+
+ private:
+  std::vector<Group> groups_;
+  Parallelism parallelism_;
+  std::array<Count, 5> extents_;
+};
+
+/// Pairs the two lists (a single value broadcasts; empty means 0 cached and 1 input), and repeats
+/// them up to `batch_size` sequences (0 means once).
+std::vector<Group> make_groups(std::span<const Count> cached, std::span<const Count> input,
+                               Count batch_size);
+
+}  // namespace ridgeline

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "ridgeline/core/dtype.hpp"
+#include "ridgeline/graph/step.hpp"
+
+namespace ridgeline {
+
+using TensorId = std::uint32_t;
+inline constexpr TensorId no_tensor = UINT32_MAX;
+
+/// How a tensor is stored. Scales apply to each matrix: the last two axes, as [rows, columns].
+struct Format {
+  DType dtype = DType::Fp16;
+  /// What activations are quantised to before they meet this weight, if they are.
+  std::optional<DType> compute = std::nullopt;
+  std::uint8_t scale_bits = 0;    ///< Scale and zero point of one block.
+  std::uint8_t column_bytes = 0;  ///< Per input column: GPTQ's group index.
+  std::uint16_t nested = 0;       ///< Blocks per FP32 scale of the scales (bitsandbytes).
+  Count block_rows = 1;
+  Count block_columns = 0;  ///< 0 is the whole row.
+  Count extra_bytes = 0;    ///< Per matrix: global scales, code books.
+
+  bool operator==(const Format&) const = default;
+};
+
+enum class Kind : std::uint8_t {
+  Input,
+  Activation,
+  Constant,  ///< Known before the model runs, and not stored: shapes, folded arithmetic.
+  Weight,    ///< Stored, and counted as parameters.
+  Buffer,    ///< Stored, but not parameters: scales, running statistics, RoPE tables.
+  KvCache,
+  State,  ///< Recurrent or convolution state.
+};
+
+/// How many positions of each sequence a KV cache holds. Its shape is that of one position,
+/// except with `Fixed`, where it is the whole. A window and a chunk both stop at `Tensor::limit`.
+enum class Growth : std::uint8_t { Fixed, Full, Window, Chunk };
+
+struct Tensor {
+  /// In a block template, "{}" stands for the layer's number.
+  std::string name;
+  Shape shape;
+  Format format;
+  Kind kind = Kind::Activation;
+  Growth growth = Growth::Fixed;
+  Count limit = 0;
+  /// The tensor whose memory this one is a view of; such a tensor takes none of its own.
+  TensorId view_of = no_tensor;
+  /// The block that owns it: it is stored once for each layer of that block.
+  std::uint32_t block = 0;
+
+  bool is_stored() const { return kind == Kind::Weight || kind == Kind::Buffer; }
+  /// Whether its value is the same for every input.
+  bool is_static() const { return is_stored() || kind == Kind::Constant; }
+};
+
+Count elements(const Tensor& tensor, const Step& step);
+
+/// Scales included.
+Count bytes(const Tensor& tensor, const Step& step);
+
+/// As in "[2, 128, 768]".
+std::string describe(const Shape& shape, const Step& step = {});
+
+}  // namespace ridgeline

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "ridgeline/core/dtype.hpp"
+
+namespace ridgeline {
+
+/// The connection to other devices of the same kind.
+struct Link {
+  std::string kind;
+  double bandwidth_gb_per_s = 0;  ///< The device's total in one direction; 0 if it has none.
+};
+
+/// How close kernels come to the datasheet.
+struct Efficiency {
+  double compute = 0.79;
+  double bandwidth = 0.82;
+  double launch_us = 4.7;
+  /// Whether it was fitted to measurements of this device. The defaults are the fits' medians.
+  bool calibrated = false;
+};
+
+struct Device {
+  std::string name;   ///< As typed: "h100-sxm".
+  std::string title;  ///< As printed: "H100 SXM".
+  std::vector<std::string> aliases;
+  /// Dense matrix peaks (TOP/s for integers), for the types that the device supports.
+  std::map<DType, double> peak_tflops;
+  Count memory_bytes;
+  double memory_gb_per_s = 0;
+  Link link;
+  double tdp_w = 0;     ///< 0 if unknown.
+  Count compute_units;  ///< SMs, CUs or cores; 0 if unknown.
+  Efficiency efficiency;
+  std::vector<std::string> sources;
+  std::vector<std::string> notes;
+};
+
+/// The devices that ship with Ridgeline.
+const std::vector<Device>& device_catalogue();
+
+/// A catalogue name or alias (case and `_` or `-` do not matter), or the path of a device file.
+Device find_device(const std::string& name_or_file);
+
+/// One device as a device file, which `find_device` reads back.
+std::string to_json(const Device& device);
+
+}  // namespace ridgeline
