@@ -1,0 +1,195 @@
+#include "ridgeline/hardware/device_file.hpp"
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "ridgeline/core/file.hpp"
+#include "ridgeline/core/format.hpp"
+
+namespace ridgeline {
+namespace {
+
+constexpr std::string_view device_schema = "ridgeline.device/1";
+
+Error unknown_device_key(const Json& value, std::string_view key,
+                         const std::vector<std::string>& known) {
+  return value.error("is not a known key",
+                     fmt::format("{}the keys here are {}", did_you_mean(key, known), join(known)));
+}
+
+// The limits are far beyond any real device. They catch a figure given in the wrong unit, and keep
+// every time that is derived from it finite.
+double figure_between(const Json& value, double least, double most) {
+  if (!value.is_number() || value.number() < least || value.number() > most) {
+    throw value.unexpected(fmt::format("a number from {} to {}", least, most));
+  }
+  return value.number();
+}
+
+double device_rate(const Json& value) { return figure_between(value, 1e-6, 1e8); }
+
+Count device_capacity(const Json& value, double unit_bytes) {
+  return Count::round(figure_between(value, 0.001, 1e9) * unit_bytes);
+}
+
+// Labels are printed in tables, so they may not hold control characters.
+const std::string& device_label(const Json& value) {
+  const std::string& text = value.text();
+  const auto is_control = [](unsigned char c) { return c < 0x20 || c == 0x7f; };
+  if (text.empty() || std::ranges::any_of(text, is_control)) {
+    throw value.unexpected("one line of text");
+  }
+  return text;
+}
+
+std::vector<std::string> device_labels(const Json& list) {
+  std::vector<std::string> labels;
+  for (const Json& item : list.items()) labels.push_back(device_label(item));
+  return labels;
+}
+
+std::map<DType, double> read_peaks(const Json& object) {
+  std::map<DType, double> peaks;
+  for (const auto& [key, value] : object.members()) {
+    const auto dtype = find_dtype(key);
+    if (!dtype || !(is_float(*dtype) || is_integer(*dtype))) {
+      throw unknown_device_key(value, key,
+                               {"fp64", "fp32", "fp16", "bf16", "fp8", "fp4", "int8", "int4"});
+    }
+    if (!peaks.emplace(*dtype, device_rate(value)).second) {
+      throw value.error(fmt::format("gives the {} peak again", name_of(*dtype)), "keep only one");
+    }
+  }
+  return peaks;
+}
+
+Link read_link(const Json& object) {
+  Link link;
+  for (const auto& [key, value] : object.members()) {
+    if (key == "kind") {
+      link.kind = device_label(value);
+    } else if (key != "bandwidth_gb_per_s") {
+      throw unknown_device_key(value, key, {"kind", "bandwidth_gb_per_s"});
+    }
+  }
+  if (object) link.bandwidth_gb_per_s = device_rate(object["bandwidth_gb_per_s"]);
+  return link;
+}
+
+Efficiency read_efficiency(const Json& object) {
+  Efficiency efficiency;
+  for (const auto& [key, value] : object.members()) {
+    if (key == "compute") {
+      efficiency.compute = figure_between(value, 0.001, 1);
+    } else if (key == "bandwidth") {
+      efficiency.bandwidth = figure_between(value, 0.001, 1);
+    } else if (key == "launch_us") {
+      efficiency.launch_us = figure_between(value, 0, 1e6);
+    } else if (key == "calibrated") {
+      efficiency.calibrated = value.flag();
+    } else {
+      throw unknown_device_key(value, key, {"compute", "bandwidth", "launch_us", "calibrated"});
+    }
+  }
+  return efficiency;
+}
+
+void require_device_fields(const Json& object, const Device& device) {
+  if (device.peak_tflops.empty()) {
+    throw object["peak_tflops"].unexpected(R"(an object of dense peaks such as {"bf16": 989})");
+  }
+  if (device.memory_gb_per_s == 0) throw object["memory_gb_per_s"].unexpected("a number above 0");
+  const auto sizes = std::ranges::count_if(std::array{"memory_bytes", "memory_mib", "memory_gib"},
+                                           [&](const char* key) { return object[key].exists(); });
+  if (sizes != 1) {
+    throw object.error(sizes == 0 ? "gives no memory capacity" : "gives the memory capacity twice",
+                       "set exactly one of memory_bytes, memory_mib and memory_gib");
+  }
+}
+
+}  // namespace
+
+void set_device_field(Device& device, std::string_view key, const Json& value) {
+  if (key == "name") {
+    device.name = device_label(value);
+  } else if (key == "title") {
+    device.title = device_label(value);
+  } else if (key == "aliases") {
+    device.aliases = device_labels(value);
+  } else if (key == "peak_tflops") {
+    device.peak_tflops = read_peaks(value);
+  } else if (key == "memory_bytes") {
+    device.memory_bytes = value.count();
+  } else if (key == "memory_mib") {
+    device.memory_bytes = device_capacity(value, 0x1p20);
+  } else if (key == "memory_gib") {
+    device.memory_bytes = device_capacity(value, 0x1p30);
+  } else if (key == "memory_gb_per_s") {
+    device.memory_gb_per_s = device_rate(value);
+  } else if (key == "link") {
+    device.link = read_link(value);
+  } else if (key == "tdp_w") {
+    device.tdp_w = value ? figure_between(value, 0, 1e6) : 0;
+  } else if (key == "compute_units") {
+    device.compute_units = value.count_or(0, 0);
+  } else if (key == "efficiency") {
+    device.efficiency = read_efficiency(value);
+  } else if (key == "sources") {
+    device.sources = device_labels(value);
+  } else if (key == "notes") {
+    device.notes = device_labels(value);
+  } else {
+    throw unknown_device_key(value, key,
+                             {"schema", "name", "title", "aliases", "peak_tflops", "memory_bytes",
+                              "memory_mib", "memory_gib", "memory_gb_per_s", "link", "tdp_w",
+                              "compute_units", "efficiency", "sources", "notes"});
+  }
+}
+
+Device read_device(const Json& object) {
+  if (!object.is_object()) throw object.unexpected("an object that describes one device");
+  const Json schema = object["schema"];
+  if (schema.exists() && (!schema.is_text() || schema.text() != device_schema)) {
+    throw schema.unexpected(fmt::format("\"{}\"", device_schema));
+  }
+  const std::string file = file_name(object.file());
+  Device device{.name = printable(file.substr(0, file.rfind(".json")))};
+  for (const auto& [key, value] : object.members()) {
+    // Every result that Ridgeline prints has `warnings`, and a printed device must read back.
+    if (key != "schema" && key != "warnings") set_device_field(device, key, value);
+  }
+  require_device_fields(object, device);
+  if (device.title.empty()) device.title = device.name;
+  return device;
+}
+
+std::string to_json(const Device& device) {
+  using Object = nlohmann::ordered_json;
+  Object object;
+  object["schema"] = device_schema;
+  object["name"] = device.name;
+  object["title"] = device.title;
+  object["aliases"] = device.aliases;
+  Object& peaks = object["peak_tflops"] = Object::object();
+  for (const auto& [dtype, peak] : device.peak_tflops) peaks[std::string(name_of(dtype))] = peak;
+  object["memory_bytes"] = device.memory_bytes.value();
+  object["memory_gb_per_s"] = device.memory_gb_per_s;
+  Object& link = object["link"];
+  if (device.link.bandwidth_gb_per_s > 0) {
+    if (!device.link.kind.empty()) link["kind"] = device.link.kind;
+    link["bandwidth_gb_per_s"] = device.link.bandwidth_gb_per_s;
+  }
+  object["tdp_w"] = device.tdp_w > 0 ? Object(device.tdp_w) : Object();
+  object["compute_units"] = device.compute_units ? Object(device.compute_units.value()) : Object();
+  Object& efficiency = object["efficiency"];
+  efficiency["compute"] = device.efficiency.compute;
+  efficiency["bandwidth"] = device.efficiency.bandwidth;
+  efficiency["launch_us"] = device.efficiency.launch_us;
+  efficiency["calibrated"] = device.efficiency.calibrated;
+  object["sources"] = device.sources;
+  object["notes"] = device.notes;
+  return object.dump(2, ' ', false, Object::error_handler_t::replace) + "\n";
+}
+
+}  // namespace ridgeline
