@@ -1,0 +1,50 @@
+// The Hub's side of a download: where a file is, and what the server's answers mean.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "ridgeline/hf/http.hpp"
+#include "ridgeline/hf/hub.hpp"
+#include "ridgeline/hf/hub_settings.hpp"
+
+namespace ridgeline::hf {
+
+/// The repository is gated, private or missing: the Hub answered, but does not let us in.
+class AccessError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// What the Hub says of a file. The commit and the etag are safe to use in paths.
+struct RemoteFile {
+  bool exists = false;
+  std::string commit;  ///< May be empty if the file does not exist.
+  std::string etag;    ///< Empty if the server gave none.
+  std::optional<std::int64_t> size_bytes;
+};
+
+/// Both calls throw `NetworkError`, `AccessError`, or `Error` for a missing revision.
+class HubRemote {
+ public:
+  HubRemote(HubSettings settings, HubId id);
+
+  RemoteFile look_up(const std::string& file) const;
+
+  /// Streams `file` to `path`, where it appears whole or not at all.
+  void download(const std::string& file, const RemoteFile& remote, const std::string& path) const;
+
+ private:
+  std::string url_of(const std::string& revision, const std::string& file) const;
+  bool is_hub(const std::string& url) const;
+  HttpResponse follow(HttpRequest request,
+                      const std::function<bool(const HttpResponse&)>& satisfied = {}) const;
+  [[noreturn]] void refuse(const HttpResponse& response) const;
+
+  HubSettings settings_;
+  HubId id_;
+  std::string token_;
+};
+
+}  // namespace ridgeline::hf

@@ -1,0 +1,78 @@
+#include "ridgeline/hf/hub_settings.hpp"
+
+#include <pwd.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+#include <initializer_list>
+
+#include "ridgeline/core/file.hpp"
+#include "ridgeline/core/format.hpp"
+
+namespace ridgeline::hf {
+namespace {
+
+std::string first_variable(std::initializer_list<const char*> names, std::string fallback = "") {
+  for (const char* name : names) {
+    if (std::string value = environment(name); !value.empty()) return value;
+  }
+  return fallback;
+}
+
+std::string expand_home(const std::string& path) {
+  if (path != "~" && !path.starts_with("~/")) return path;
+  std::string home = environment("HOME");
+  if (const passwd* user = home.empty() ? getpwuid(getuid()) : nullptr) home = user->pw_dir;
+  return home + path.substr(1);
+}
+
+std::string hub_home() {
+  return first_variable({"HF_HOME"},
+                        first_variable({"XDG_CACHE_HOME"}, "~/.cache") + "/huggingface");
+}
+
+long timeout_variable(const char* name, long fallback_s) {
+  const std::string text = environment(name);
+  long seconds = 0;
+  std::from_chars(text.data(), text.data() + text.size(), seconds);
+  return seconds > 0 ? seconds : fallback_s;
+}
+
+}  // namespace
+
+HubSettings hub_settings() {
+  HubSettings settings;
+  settings.endpoint = first_variable({"HF_ENDPOINT"}, "https://huggingface.co");
+  while (settings.endpoint.ends_with('/')) settings.endpoint.pop_back();
+  if (!settings.endpoint.starts_with("https://") && !settings.endpoint.starts_with("http://")) {
+    throw Error(fmt::format("HF_ENDPOINT is '{}', not a web address", settings.endpoint),
+                "begin it with https:// or http://, or unset it");
+  }
+  settings.cache =
+      expand_home(first_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, hub_home() + "/hub"));
+  const std::string offline =
+      canonical_name(first_variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}));
+  settings.offline = offline == "1" || offline == "on" || offline == "yes" || offline == "true";
+  settings.lookup_timeout_s = timeout_variable("HF_HUB_ETAG_TIMEOUT", settings.lookup_timeout_s);
+  settings.download_timeout_s =
+      timeout_variable("HF_HUB_DOWNLOAD_TIMEOUT", settings.download_timeout_s);
+  return settings;
+}
+
+std::string hub_token() {
+  std::string source = "HF_TOKEN";
+  std::string token(trim(first_variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"})));
+  if (token.empty()) {
+    source = expand_home(first_variable({"HF_TOKEN_PATH"}, hub_home() + "/token"));
+    if (is_file(source)) token = trim(read_file(source));
+  }
+  // A line break would end the header that carries the token, and start another.
+  if (std::ranges::any_of(token, [](unsigned char c) { return c <= ' ' || c > '~'; })) {
+    throw Error(fmt::format("the token in {} holds spaces or control characters", source),
+                "set it to the token alone");
+  }
+  return token;
+}
+
+}  // namespace ridgeline::hf
