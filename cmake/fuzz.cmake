@@ -1,0 +1,10 @@
+# One libFuzzer program, bin/fuzz_NAME, for each tests/fuzz/NAME.cpp.
+file(GLOB fuzzers CONFIGURE_DEPENDS tests/fuzz/*.cpp)
+list(FILTER fuzzers EXCLUDE REGEX "_test\\.cpp$")
+foreach(fuzzer IN LISTS fuzzers)
+  get_filename_component(name ${fuzzer} NAME_WE)
+  add_executable(fuzz_${name})
+  ridgeline_sources(fuzz_${name} ${fuzzer})
+  target_link_libraries(fuzz_${name} PRIVATE ridgeline)
+  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+endforeach()

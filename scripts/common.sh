@@ -1,0 +1,59 @@
+# Shared by scripts/run, scripts/test and .ci/run, which set $root first.
+# Everything here writes to standard error, so that standard output holds only results.
+
+build_packages=(g++ cmake ninja-build libfmt-dev nlohmann-json3-dev libcli11-dev libprotozero-dev
+  libcurl4 ca-certificates)
+
+# Lists those of the given Debian packages that are not installed. One that another package
+# provides counts as installed: libcurl4 has become libcurl4t64.
+missing_packages() {
+  local installed package
+  installed=$(dpkg-query -W -f='${db:Status-Status} ${Package}, ${Provides},\n' | grep '^installed')
+  for package in "$@"; do
+    [[ $installed == *" $package"[,\ ]* ]] || echo "$package"
+  done
+}
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  elif command -v sudo >/dev/null; then
+    sudo "$@"
+  else
+    echo "error: installing packages needs root, and sudo is not installed" >&2
+    echo " help: run as root: $*" >&2
+    exit 1
+  fi
+}
+
+install_packages() {
+  if ! command -v apt-get >/dev/null; then
+    echo "ridgeline: not Debian or Ubuntu; assuming that the equivalents are installed: $*" >&2
+    return
+  fi
+  local missing
+  mapfile -t missing < <(missing_packages "$@")
+  ((${#missing[@]} > 0)) || return 0
+  echo "ridgeline: installing ${missing[*]}" >&2
+  # One unreachable third-party source fails the update without affecting these packages.
+  as_root apt-get update -qq >&2 </dev/null || true
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
+    -o DPkg::Lock::Timeout=120 "${missing[@]}" >&2 </dev/null
+}
+
+cores() { nproc 2>/dev/null || getconf _NPROCESSORS_ONLN; }
+
+# CMake refuses a cache that was made for another folder, as after moving or copying the checkout.
+forget_moved_build() {
+  local cache=$root/build/CMakeCache.txt
+  if [[ -f $cache ]] && ! grep -qxF "CMAKE_HOME_DIRECTORY:INTERNAL=$root" "$cache"; then
+    rm -rf "$root"/build/{CMakeCache.txt,CMakeFiles,build.ninja,venv,wheel,sanitize,oldest,tidy,fuzz}
+  fi
+}
+
+# Waits until no other script is building. `exec 9>&-` lets the next one in.
+lock_build() {
+  mkdir -p "$root/build"
+  exec 9>"$root/build/.lock"
+  if command -v flock >/dev/null; then flock 9; fi
+}
