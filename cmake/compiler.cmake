@@ -40,17 +40,3 @@ function(ridgeline_sources target)
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
   endforeach()
 endfunction()
-
-# Makes each data/NAME.json available as the string literal `#include "embedded/NAME.json.inc"`.
-function(ridgeline_embed_data target)
-  file(GLOB files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/data/*.json)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
-  foreach(file IN LISTS files)
-    get_filename_component(name ${file} NAME)
-    file(READ ${file} text)
-    string(REGEX REPLACE "\n +" "\n" text "${text}")
-    file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/embedded/${name}.inc
-         CONTENT "R\"json(@text@)json\"\n" @ONLY)
-  endforeach()
-  target_include_directories(${target} PRIVATE ${PROJECT_BINARY_DIR}/generated)
-endfunction()

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 
 #include "ridgeline/core/file.hpp"
 #include "ridgeline/core/format.hpp"
@@ -8,48 +9,49 @@
 namespace ridgeline {
 namespace {
 
-Json parse_catalogue() {
-  constexpr std::string_view text =
-#include "embedded/devices.json.inc"
-      ;
-  return Json::parse(text, "data/devices.json");
-}
+constexpr std::string_view catalogue_sources =
+#include "embedded/devices/sources.inc"
+    ;
+constexpr std::string_view catalogue_notes =
+#include "embedded/devices/notes.inc"
+    ;
+constexpr auto catalogue_entries = std::to_array<std::string_view>({
+#include "embedded/devices/devices.inc"
+});
+
+Json parse_catalogue(std::string_view text) { return Json::parse(text, "data/devices.json"); }
 
 // The catalogue spells each shared source and note out once, and devices cite them by key.
-void spell_out(std::vector<std::string>& texts, const Json& table) {
-  for (std::string& text : texts) text = table[text].text_or(text);
+void spell_out_citations(Device& device) {
+  static const Json sources = parse_catalogue(catalogue_sources);
+  static const Json notes = parse_catalogue(catalogue_notes);
+  for (std::string& source : device.sources) source = sources[source].text_or(source);
+  for (std::string& note : device.notes) note = notes[note].text_or(note);
 }
 
 // An entry is a device file's object. Each of its `variants` is that device with keys replaced.
-std::vector<Device> read_catalogue_entry(const Json& catalogue, const Json& entry) {
+std::vector<Device> read_catalogue_entry(std::string_view text) {
+  const Json entry = parse_catalogue(text);
   Device base;
   for (const auto& [key, value] : entry.members()) {
     if (key != "variants") set_device_field(base, key, value);
   }
-  spell_out(base.sources, catalogue["sources"]);
-  spell_out(base.notes, catalogue["notes"]);
   std::vector<Device> devices{base};
   base.aliases.clear();
   for (const Json& variant : entry["variants"].items()) {
     Device& device = devices.emplace_back(base);
     for (const auto& [key, value] : variant.members()) set_device_field(device, key, value);
   }
+  std::ranges::for_each(devices, spell_out_citations);
   return devices;
 }
 
-bool entry_answers_to(const Json& entry, const std::string& name) {
-  const auto is_name = [&](const Json& text) { return text.text() == name; };
-  return is_name(entry["name"]) || std::ranges::any_of(entry["aliases"].items(), is_name) ||
-         std::ranges::any_of(entry["variants"].items(),
-                             [&](const Json& variant) { return entry_answers_to(variant, name); });
-}
-
-// Reads only the entry that is asked for, since this is on the path of every command.
+// This is on the path of most commands, so it parses only entries that mention the name.
 std::optional<Device> find_in_catalogue(const std::string& name) {
-  const Json catalogue = parse_catalogue();
-  for (const Json& entry : catalogue["devices"].items()) {
-    if (!entry_answers_to(entry, name)) continue;
-    for (const Device& device : read_catalogue_entry(catalogue, entry)) {
+  const std::string quoted = fmt::format("\"{}\"", name);
+  for (const std::string_view entry : catalogue_entries) {
+    if (!contains(entry, quoted)) continue;
+    for (const Device& device : read_catalogue_entry(entry)) {
       if (device.name == name || std::ranges::count(device.aliases, name) > 0) return device;
     }
   }
@@ -72,10 +74,8 @@ Error unknown_device(const std::string& name) {
 const std::vector<Device>& device_catalogue() {
   static const std::vector<Device> devices = [] {
     std::vector<Device> all;
-    const Json catalogue = parse_catalogue();
-    for (const Json& entry : catalogue["devices"].items()) {
-      for (Device& device : read_catalogue_entry(catalogue, entry))
-        all.push_back(std::move(device));
+    for (const std::string_view entry : catalogue_entries) {
+      for (Device& device : read_catalogue_entry(entry)) all.push_back(std::move(device));
     }
     return all;
   }();

@@ -1,0 +1,45 @@
+# Compiles data/*.json into a target. `#include "embedded/FILE/KEY.inc"` gives the JSON of one
+# top-level key as a string literal or, for a list, one literal for each item, separated by commas.
+# A command can then parse the one item that it needs.
+
+# Appends to `literals` the value at a path in `document`.
+function(ridgeline_append_literal document)
+  string(JSON text GET "${document}" ${ARGN})
+  string(REGEX REPLACE "\n *" "" text "${text}")
+  if(literals)
+    string(APPEND literals ",\n")
+  endif()
+  set(literals "${literals}R\"json(${text})json\"" PARENT_SCOPE)
+endfunction()
+
+function(ridgeline_embed_key name document key)
+  set(literals "")
+  string(JSON type TYPE "${document}" ${key})
+  if(type STREQUAL ARRAY)
+    string(JSON length LENGTH "${document}" ${key})
+    math(EXPR last "${length} - 1")
+    foreach(index RANGE ${last})
+      ridgeline_append_literal("${document}" ${key} ${index})
+    endforeach()
+  else()
+    ridgeline_append_literal("${document}" ${key})
+  endif()
+  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/embedded/${name}/${key}.inc
+       CONTENT "@literals@\n" @ONLY)
+endfunction()
+
+function(ridgeline_embed_data target)
+  file(GLOB files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/data/*.json)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
+  foreach(file IN LISTS files)
+    get_filename_component(name ${file} NAME_WE)
+    file(READ ${file} document)
+    string(JSON length LENGTH "${document}")
+    math(EXPR last "${length} - 1")
+    foreach(index RANGE ${last})
+      string(JSON key MEMBER "${document}" ${index})
+      ridgeline_embed_key(${name} "${document}" ${key})
+    endforeach()
+  endforeach()
+  target_include_directories(${target} PRIVATE ${PROJECT_BINARY_DIR}/generated)
+endfunction()
