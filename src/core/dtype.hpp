@@ -10,9 +10,26 @@ namespace ridgeline {
 
 /// Element types. Variants that cost the same (E4M3 and E5M2, signed and unsigned) share one.
 enum class DType : std::uint8_t {
-  Fp64, Fp32, Fp16, Bf16, Fp8, Fp6, Fp4,
-  Int64, Int32, Int16, Int8, Int6, Int5, Int4, Int3, Int2,
-  Bool, Complex64, Complex128, String,
+  Fp64,
+  Fp32,
+  Fp16,
+  Bf16,
+  Fp8,
+  Fp6,
+  Fp4,
+  Int64,
+  Int32,
+  Int16,
+  Int8,
+  Int6,
+  Int5,
+  Int4,
+  Int3,
+  Int2,
+  Bool,
+  Complex64,
+  Complex128,
+  String,
 };
 
 int bits(DType dtype);

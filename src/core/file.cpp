@@ -33,7 +33,7 @@ Error write_error(const std::string& path) {
 }
 
 unsigned mode_of(const std::string& path) {
-  struct stat status {};
+  struct stat status{};
   return stat(path.c_str(), &status) == 0 ? status.st_mode : 0;
 }
 
@@ -41,7 +41,7 @@ unsigned mode_of(const std::string& path) {
 
 MappedFile::MappedFile(const std::string& path) {
   const OpenFile file(std::fopen(path.c_str(), "rbe"));
-  struct stat status {};
+  struct stat status{};
   if (!file || fstat(fileno(file.get()), &status) != 0) throw read_error(path);
   if (S_ISREG(status.st_mode) && status.st_size > 0) {
     const auto size = static_cast<std::size_t>(status.st_size);
@@ -116,6 +116,11 @@ void write_file(const std::string& path, std::string_view bytes) {
 bool is_file(const std::string& path) { return S_ISREG(mode_of(path)); }
 bool is_folder(const std::string& path) { return S_ISDIR(mode_of(path)); }
 bool path_exists(const std::string& path) { return mode_of(path) != 0; }
+
+bool same_file(const std::string& a, const std::string& b) {
+  std::error_code missing;
+  return is_file(a) && std::filesystem::equivalent(a, b, missing);
+}
 
 std::string folder_of(const std::string& path) {
   const auto slash = path.rfind('/');

@@ -50,6 +50,7 @@ void write_file(const std::string& path, std::string_view bytes);
 bool is_file(const std::string& path);
 bool is_folder(const std::string& path);
 bool path_exists(const std::string& path);
+bool same_file(const std::string& a, const std::string& b);
 
 /// The folder that holds `path`; "." for a bare name.
 std::string folder_of(const std::string& path);

@@ -30,7 +30,8 @@ std::string from_utf16(std::string_view text) {
   for (std::size_t at = 2; at + 1 < text.size(); at += 2) {
     const unsigned unit = static_cast<unsigned char>(text[at + low]) +
                           256U * static_cast<unsigned char>(text[at + 1 - low]);
-    result += unit < 0x80 ? std::string(1, static_cast<char>(unit)) : fmt::format("\\u{:04x}", unit);
+    result +=
+        unit < 0x80 ? std::string(1, static_cast<char>(unit)) : fmt::format("\\u{:04x}", unit);
   }
   return result;
 }
@@ -91,8 +92,9 @@ Json Json::parse(std::string_view text, std::string file) {
     std::string_view detail = problem.what();
     detail = detail.substr(detail.find(']') + 2, 240);
     if (contains(detail, "end of input") || contains(detail, "missing closing quote")) {
-      throw Error(fmt::format("{}: the JSON is cut off after {} bytes", document->file, text.size()),
-                  "download or copy the file again");
+      throw Error(
+          fmt::format("{}: the JSON is cut off after {} bytes", document->file, text.size()),
+          "download or copy the file again");
     }
     throw Error(fmt::format("{}: not valid JSON: {}", document->file, detail),
                 "correct the file at that position");
@@ -215,9 +217,9 @@ Error Json::error(std::string_view problem, std::string remedy) const {
 Error Json::unexpected(std::string_view expected) const {
   if (!exists()) return error("is missing", fmt::format("add it, as {}", expected));
   const std::string shown = dump();
-  return error(fmt::format("is {}{}, not {}", shown.substr(0, 60), shown.size() > 60 ? "..." : "",
-                           expected),
-               fmt::format("set it to {}", expected));
+  return error(
+      fmt::format("is {}{}, not {}", shown.substr(0, 60), shown.size() > 60 ? "..." : "", expected),
+      fmt::format("set it to {}", expected));
 }
 
 }  // namespace ridgeline

@@ -61,7 +61,8 @@ SequenceWork unmasked_attention(Count queries, Count keys, bool from_cache) {
 
 Count allowed_pairs(Mask mask, Count window, Count cached, Count input) {
   if (mask == Mask::None) return input * (cached + input);
-  const Count behind = causal_pairs(mask, window, cached + input) - causal_pairs(mask, window, cached);
+  const Count behind =
+      causal_pairs(mask, window, cached + input) - causal_pairs(mask, window, cached);
   return mask == Mask::Band ? behind + causal_pairs(mask, window, input) - input : behind;
 }
 
@@ -97,8 +98,9 @@ AttentionWork attention_work(const Attention& attention, const Step& step) {
     const bool continues = !attention.cross && fixed->keys >= fixed->queries &&
                            (attention.cache != CacheUse::None || attention.mask != Mask::None);
     SequenceWork work =
-        continues ? self_attention(attention, fixed->keys - fixed->queries, fixed->queries)
-                  : unmasked_attention(fixed->queries, fixed->keys, attention.cache == CacheUse::Read);
+        continues
+            ? self_attention(attention, fixed->keys - fixed->queries, fixed->queries)
+            : unmasked_attention(fixed->queries, fixed->keys, attention.cache == CacheUse::Read);
     if (fixed->pairs) work.pairs = fixed->pairs;
     add(step[fixed->sequences], work);
     return total;

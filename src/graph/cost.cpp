@@ -129,7 +129,8 @@ Cost lookup_cost(const Operands& op) {
     const bool is_table = op.node.op == Op::Gather ? i == 0 : table.is_stored();
     const Count rows = op.node.op == Op::Gather || table.shape.empty()
                            ? looked_up
-                           : looked_up / max(op.step[op.tensor(op.node.outputs[0]).shape.back()], 1) *
+                           : looked_up /
+                                 max(op.step[op.tensor(op.node.outputs[0]).shape.back()], 1) *
                                  op.step[table.shape.back()];
     const Count held = elements(table, op.step);
     if (!is_table || table.kind == Kind::Constant || rows >= held) continue;
@@ -172,7 +173,8 @@ Cost cost(const Graph& graph, const Node& node, const Step& step) {
     case Op::ConvTranspose:
       return contraction_cost(op, op.input_elements());
     case Op::Recurrent:
-      return contraction_cost(op, op.input_elements() / step[op.tensor(node.inputs[0]).shape.back()]);
+      return contraction_cost(op,
+                              op.input_elements() / step[op.tensor(node.inputs[0]).shape.back()]);
     case Op::Reduce:
     case Op::Select:
       return pointwise_cost(op, op.input_elements());

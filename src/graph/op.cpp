@@ -6,10 +6,11 @@ namespace ridgeline {
 namespace {
 
 constexpr auto op_names = std::to_array<std::string_view>(
-    {"Linear", "Experts", "MatMul", "Conv", "ConvTranspose", "Recurrent", "Attention", "Indexer",
-     "Scan", "Embedding", "Norm", "RoPE", "Activation", "ActMul", "Elementwise", "Softmax",
-     "Reduce", "Pool", "Resize", "Select", "Gather", "Scatter", "Copy", "Cast", "Quantize",
-     "Dequantize", "View", "Constant", "AllReduce", "Control", "Opaque"});
+    {"Linear",      "Experts", "MatMul",    "Conv",     "ConvTranspose", "Recurrent",  "Attention",
+     "Indexer",     "Scan",    "Embedding", "Norm",     "RoPE",          "Activation", "ActMul",
+     "Elementwise", "Softmax", "Reduce",    "Pool",     "Resize",        "Select",     "Gather",
+     "Scatter",     "Copy",    "Cast",      "Quantize", "Dequantize",    "View",       "Constant",
+     "AllReduce",   "Control", "Opaque"});
 static_assert(op_names.size() == static_cast<std::size_t>(Op::Opaque) + 1);
 
 struct FunctionTraits {
@@ -19,9 +20,26 @@ struct FunctionTraits {
 
 constexpr auto function_traits = std::to_array<FunctionTraits>({
     {"", 0},
-    {"Add"}, {"Sub"}, {"Mul"}, {"Div"}, {"Pow"}, {"Neg"}, {"Sqrt"}, {"Rsqrt"}, {"Reciprocal"},
-    {"Exp"}, {"Erf"}, {"Sin"}, {"Cos"}, {"Max"}, {"Min"}, {"Compare"}, {"Equal"}, {"Logic"},
-    {"Where"}, {"Triangle"},
+    {"Add"},
+    {"Sub"},
+    {"Mul"},
+    {"Div"},
+    {"Pow"},
+    {"Neg"},
+    {"Sqrt"},
+    {"Rsqrt"},
+    {"Reciprocal"},
+    {"Exp"},
+    {"Erf"},
+    {"Sin"},
+    {"Cos"},
+    {"Max"},
+    {"Min"},
+    {"Compare"},
+    {"Equal"},
+    {"Logic"},
+    {"Where"},
+    {"Triangle"},
     {"ReLU"},
     {"ReLU2", 2},
     {"Clip", 2},
@@ -42,14 +60,20 @@ constexpr auto function_traits = std::to_array<FunctionTraits>({
     {"Laplace", 5},  // 0.5 (1 + erf((x - m) / s))
     {"xIELU", 6},
     {"SwiGLU", 8},  // QuickGELU of a capped gate; the other operand is clipped and has 1 added.
-    {"Sum"}, {"Mean"},
+    {"Sum"},
+    {"Mean"},
     {"L2Norm", 2},
     {"LogSoftmax", 5},
     {"RMSNorm", 3},    // Square, sum, divide.
     {"LayerNorm", 5},  // Sum, subtract, square, sum, divide.
     {"BatchNorm", 0},  // With fixed statistics only the scale and the shift remain.
     {"GroupNorm", 5},
-    {"Reshape", 0}, {"Transpose", 0}, {"Slice", 0}, {"Expand", 0}, {"Concat", 0}, {"Pad", 0},
+    {"Reshape", 0},
+    {"Transpose", 0},
+    {"Slice", 0},
+    {"Expand", 0},
+    {"Concat", 0},
+    {"Pad", 0},
 });
 static_assert(function_traits.size() == static_cast<std::size_t>(Function::Pad) + 1);
 

@@ -10,9 +10,9 @@ namespace ridgeline {
 /// A size that is known only once a `Step` is.
 enum class Symbol : std::uint8_t {
   One,
-  Tokens,     ///< New tokens, summed over the sequences.
+  Tokens,  ///< New tokens, summed over the sequences.
   Sequences,
-  Starts,     ///< Sequences with nothing cached: the ones that an encoder runs for.
+  Starts,  ///< Sequences with nothing cached: the ones that an encoder runs for.
   Images,
 };
 

@@ -36,7 +36,8 @@ Count bytes(const Tensor& tensor, const Step& step) {
   const std::span<const Dim> shape = tensor.shape;
   if (shape.size() < 2) return values + format.extra_bytes;
   const Count matrices = step.elements(shape.first(shape.size() - 2));
-  return values + matrices * overhead_bytes(format, step[shape[shape.size() - 2]], step[shape.back()]);
+  return values +
+         matrices * overhead_bytes(format, step[shape[shape.size() - 2]], step[shape.back()]);
 }
 
 std::string describe(const Shape& shape, const Step& step) {

@@ -1,0 +1,142 @@
+#include "ridgeline/graph/precision.hpp"
+
+#include <algorithm>
+
+#include "ridgeline/core/format.hpp"
+
+namespace ridgeline {
+namespace {
+
+struct NamedFormat {
+  std::string_view name;
+  Format format;
+};
+
+constexpr auto named_formats = std::to_array<NamedFormat>({
+    {"fp32", {.dtype = DType::Fp32}},
+    {"bf16", {.dtype = DType::Bf16}},
+    {"fp16", {.dtype = DType::Fp16}},
+    {"fp8", {.dtype = DType::Fp8, .compute = DType::Fp8, .extra_bytes = 4}},
+    {"fp8-block",
+     {.dtype = DType::Fp8,
+      .compute = DType::Fp8,
+      .scale_bits = 32,
+      .block_rows = 128,
+      .block_columns = 128}},
+    {"mxfp8", {.dtype = DType::Fp8, .compute = DType::Fp8, .scale_bits = 8, .block_columns = 32}},
+    {"int8", {.dtype = DType::Int8, .scale_bits = 16}},
+    {"int4", {.dtype = DType::Int4, .scale_bits = 16, .block_columns = 128}},
+    {"nvfp4",
+     {.dtype = DType::Fp4,
+      .compute = DType::Fp4,
+      .scale_bits = 8,
+      .block_columns = 16,
+      .extra_bytes = 4}},
+    {"mxfp4", {.dtype = DType::Fp4, .scale_bits = 8, .block_columns = 32}},
+});
+
+Error unknown_dtype(std::string_view flag, std::string_view name,
+                    const std::vector<std::string>& known) {
+  return {fmt::format("{} is '{}', which is not known", flag, name),
+          fmt::format("{}choose from {}", did_you_mean(name, known), join(known))};
+}
+
+void set_cache_dtype(Graph& graph, DType dtype) {
+  for (Tensor& tensor : graph.tensors) {
+    if (tensor.kind == Kind::KvCache) tensor.format = {.dtype = dtype};
+  }
+  for (Node& node : graph.nodes) {
+    if (auto* attention = std::get_if<Attention>(&node.detail)) attention->cache_dtype = dtype;
+  }
+}
+
+void run_in(Graph& graph, DType dtype) {
+  for (Tensor& tensor : graph.tensors) {
+    const bool pinned = tensor.kind == Kind::State && tensor.format.dtype != graph.info.dtype;
+    if (tensor.kind == Kind::Weight || (is_float(tensor.format.dtype) && !pinned)) {
+      tensor.format = {.dtype = dtype};
+    }
+  }
+  set_cache_dtype(graph, dtype);
+  graph.info.dtype = dtype;
+  graph.info.quantization.clear();
+}
+
+}  // namespace
+
+Format weight_format(std::string_view name) {
+  const auto dtype = find_dtype(name);
+  const std::string wanted = canonical_name(dtype ? name_of(*dtype) : name);
+  std::vector<std::string> known;
+  for (const auto& [candidate, format] : named_formats) {
+    if (candidate == wanted) return format;
+    known.emplace_back(candidate);
+  }
+  throw unknown_dtype("--weight-dtype", name, known);
+}
+
+std::vector<Matrix> quantizable_matrices(const Graph& graph) {
+  std::vector<bool> routes(graph.tensors.size());
+  std::vector<bool> looked_up(graph.tensors.size());
+  std::vector<bool> leaves(graph.tensors.size());
+  for (const TensorId id : graph.outputs) leaves[graph.storage_of(id)] = true;
+  for (const Node& node : graph.nodes) {
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      const TensorId id = graph.storage_of(node.inputs[i]);
+      if (node.op == Op::Experts && i > 0) routes[id] = true;
+      if (node.op == Op::Embedding) looked_up[id] = true;
+    }
+  }
+  std::vector<Matrix> matrices;
+  for (NodeId at = 0; at < graph.nodes.size(); ++at) {
+    const Node& node = graph.nodes[at];
+    const bool converts = node.op == Op::Linear || node.op == Op::Experts ||
+                          (node.op == Op::Conv && graph.info.source != "config");
+    if (!converts || routes[node.outputs[0]]) continue;
+    for (const TensorId id : node.inputs) {
+      const Tensor& weight = graph.tensors[id];
+      if (!weight.is_stored() || weight.shape.size() < 2 || looked_up[graph.storage_of(id)])
+        continue;
+      if (weight.shape[weight.shape.size() - 2].size == 1 && node.op != Op::Conv) continue;
+      matrices.push_back({id, at, leaves[node.outputs[0]]});
+    }
+  }
+  return matrices;
+}
+
+void set_weight_dtype(Graph& graph, std::string_view name) {
+  const Format format = weight_format(name);
+  if (bits(format.dtype) >= 16) return run_in(graph, format.dtype);
+  graph.info.quantization = canonical_name(name);
+  bool converted = false;
+  for (const Matrix& matrix : quantizable_matrices(graph)) {
+    const Node& node = graph.nodes[matrix.node];
+    if (matrix.is_head || graph.blocks[graph.tensors[matrix.tensor].block].tower) continue;
+    if (graph.info.quantization == "mxfp4" && node.op != Op::Experts) continue;
+    for (const TensorId id : {matrix.tensor, graph.storage_of(matrix.tensor)}) {
+      Tensor& weight = graph.tensors[id];
+      weight.format = format;
+      if (graph.info.source == "config" || !node.depth.size) continue;
+      // Files hold weights either way round, and scales run along the summed axis.
+      const Count count = Step().elements(weight.shape);
+      if (count % node.depth.size == 0) weight.shape = {count / node.depth.size, node.depth.size};
+    }
+    converted = true;
+  }
+  if (!converted) {
+    graph.info.warnings.push_back(fmt::format(
+        "--weight-dtype {} changes nothing: the model has no weights that it converts", name));
+    graph.info.quantization.clear();
+  }
+}
+
+void set_kv_dtype(Graph& graph, std::string_view name) {
+  const std::vector<std::string> known{"fp32", "bf16", "fp16", "fp8", "int8", "fp4", "int4"};
+  const auto dtype = find_dtype(name);
+  if (!dtype || std::ranges::find(known, name_of(*dtype)) == known.end()) {
+    throw unknown_dtype("--kv-dtype", name, known);
+  }
+  set_cache_dtype(graph, *dtype);
+}
+
+}  // namespace ridgeline

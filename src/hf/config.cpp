@@ -1,0 +1,160 @@
+#include "ridgeline/hf/config.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "ridgeline/core/format.hpp"
+
+namespace ridgeline::hf {
+
+struct Config::Shared {
+  Json root;
+  ReadOptions options;
+  std::map<std::string, Json> sections;  // By path, which ends in a dot.
+  std::set<std::string> read;
+  std::vector<std::string> warnings;
+};
+
+namespace {
+
+// Whether a key that no parser read could change a count. Null, false, 0 and [] switch nothing on.
+bool looks_structural(const std::string& key, const Json& value) {
+  constexpr std::string_view inert =
+      "_eps epsilon drop token init loss jitter theta rope_scaling rope_parameters cache_impl "
+      "output_ problem_type label return_dict chunk_size_feed mask_ summary_ time_step mtp nextn "
+      "scaling multiplier scalar scale norm_topk fp32 upcast beam kernels architectures";
+  constexpr std::string_view structural =
+      "expert head layer window dim size rank bias kv moe norm attention attn mamba chunk shared "
+      "mlp ffn tie_ embed lora rotary conv state gate parallel sparse sliding _config";
+  if (key.starts_with('_') || contains_any(key, inert) || !contains_any(key, structural))
+    return false;
+  const std::string text = value.dump();
+  return text != "null" && text != "false" && text != "0" && text != "[]";
+}
+
+}  // namespace
+
+Config::Config(const Json& root, ReadOptions options)
+    : shared_(std::make_shared<Shared>()), json_(root) {
+  if (!root.is_object()) throw root.unexpected("an object with a model_type");
+  shared_->root = root;
+  shared_->options = std::move(options);
+  shared_->sections[""] = root;
+}
+
+Json Config::operator[](std::string_view key) const {
+  shared_->read.insert(path_ + std::string(key));
+  Json value = json_[key];
+  for (const auto& [name, alias] : aliases_) {
+    if (name != key) continue;
+    shared_->read.insert(path_ + alias);
+    if (!value.exists()) value = json_[alias];
+  }
+  return value;
+}
+
+Config Config::section(std::string_view key) const {
+  Config nested = *this;
+  nested.json_ = (*this)[key];
+  nested.path_ = fmt::format("{}{}.", path_, key);
+  nested.aliases_.clear();
+  shared_->sections[nested.path_] = nested.json_;
+  return nested;
+}
+
+Config Config::with_alias(std::string_view key, std::string_view alias) const {
+  Config copy = *this;
+  copy.aliases_.emplace_back(key, alias);
+  return copy;
+}
+
+Config Config::with_tied_embeddings(bool tied) const {
+  Config copy = *this;
+  copy.tied_ = tied;
+  return copy;
+}
+
+Count Config::count_or_none(std::string_view key, Count fallback) const {
+  const Json value = (*this)[key];
+  return value.exists() ? value.count_or(0, 0) : fallback;
+}
+
+Count Config::dimension(std::string_view key, Count fallback) const {
+  const Json value = (*this)[key];
+  if (value.exists() || !options().as_family.empty()) return value.count();
+  // transformers leaves defaults out of nested configs, but writes the top level in full.
+  if (path_.empty()) {
+    warn(fmt::format("{} is missing, so the family's default of {} is used", value.path(),
+                     fallback));
+  }
+  return fallback;
+}
+
+double Config::number(std::string_view key, double fallback) const {
+  const Json value = (*this)[key];
+  return value ? value.positive_number() : fallback;
+}
+
+std::string Config::text(std::string_view key, std::string_view fallback) const {
+  return (*this)[key].text_or(fallback);
+}
+
+bool Config::lists(std::string_view key, Count index) const {
+  return std::ranges::any_of((*this)[key].items(),
+                             [&](const Json& item) { return item.integer() == index.value(); });
+}
+
+bool Config::tied_embeddings(bool fallback) const {
+  return tied_.value_or(flag("tie_word_embeddings", fallback));
+}
+
+void Config::ignore(std::initializer_list<std::string_view> keys) const {
+  for (const auto key : keys) shared_->read.insert(path_ + std::string(key));
+}
+
+void Config::warn(std::string message) const {
+  auto& warnings = shared_->warnings;
+  if (std::ranges::find(warnings, message) == warnings.end())
+    warnings.push_back(std::move(message));
+}
+
+std::string Config::architecture() const {
+  const auto names = shared_->root["architectures"].items();
+  return names.empty() ? "" : names[0].text();
+}
+
+DType Config::dtype() const {
+  if (const auto chosen = options().dtype) return *chosen;
+  for (const Json& level : {shared_->root, shared_->root["text_config"]}) {
+    for (const Json& value : {level["dtype"], level["torch_dtype"]}) {
+      if (!value || value.text() == "auto") continue;
+      const auto dtype = find_dtype(value.text());
+      if (dtype && is_float(*dtype) && bits(*dtype) >= 16) return *dtype;
+      throw value.unexpected("float32, bfloat16 or float16 (quantise with --weight-dtype)");
+    }
+  }
+  return DType::Fp16;
+}
+
+const ReadOptions& Config::options() const { return shared_->options; }
+
+std::vector<std::string> Config::warnings() const {
+  std::vector<std::string> unread;
+  for (const auto& [path, object] : shared_->sections) {
+    for (const auto& [key, value] : object.members()) {
+      if (!shared_->read.contains(path + key) && looks_structural(key, value)) {
+        unread.push_back(path + key);
+      }
+    }
+  }
+  std::vector<std::string> all = shared_->warnings;
+  if (!unread.empty()) {
+    all.push_back(fmt::format(
+        "this family does not read {}; the numbers are wrong if that changes the model's structure",
+        join(unread)));
+  }
+  return all;
+}
+
+}  // namespace ridgeline::hf
