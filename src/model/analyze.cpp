@@ -1,0 +1,65 @@
+#include "ridgeline/model/analyze.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "ridgeline/core/format.hpp"
+#include "ridgeline/graph/cost.hpp"
+
+namespace ridgeline {
+namespace {
+
+// The type in which most FLOPs are done. Warns of each type that the device has no peak for.
+DType main_dtype(Analysis& analysis, const Device& device) {
+  std::map<DType, Count> flops{{analysis.model.dtype, 0}};
+  for (const Row& row : analysis.rows) flops[row.dtype] += row.cost.matmul_flops * row.count;
+  for (const auto& [dtype, count] : flops) {
+    const DType used = peak_dtype(device, dtype);
+    if (used == dtype || !count) continue;
+    analysis.model.warnings.push_back(fmt::format(
+        "{} has no {} peak listed, so its {} peak is used{}", device.title, name_of(dtype),
+        name_of(used),
+        bits(used) < bits(dtype) ? "; compute-bound rows will take longer than shown" : ""));
+  }
+  const auto most =
+      std::ranges::max_element(flops, {}, [](const auto& entry) { return entry.second; });
+  return peak_dtype(device, most->first);
+}
+
+DeviceVerdict place_on(Analysis& analysis, const Device& device) {
+  DeviceVerdict verdict{.device = device, .dtype = main_dtype(analysis, device)};
+  verdict.ridge_flops_per_byte = ridge_point(device, verdict.dtype);
+  verdict.fits = analysis.storage.total_bytes() <= device.memory_bytes;
+  Timing& total = verdict.timing;
+  double compute_ms = 0;
+  for (Row& row : analysis.rows) {
+    row.timing = roofline(row.cost, row.dtype, device);
+    row.share = row.timing.floor_ms * row.count.real();
+    total.floor_ms += row.share;
+    total.time_ms += row.timing.time_ms * row.count.real();
+    if (row.timing.bound == Bound::Compute) compute_ms += row.share;
+  }
+  for (Row& row : analysis.rows) row.share = total.floor_ms > 0 ? row.share / total.floor_ms : 0;
+  total.bound = compute_ms > total.floor_ms / 2 ? Bound::Compute : Bound::Memory;
+  return verdict;
+}
+
+}  // namespace
+
+Analysis analyze(const Model& model, const AnalyzeOptions& options) {
+  const Graph& graph = model.graph;
+  try {
+    Analysis analysis{.model = graph.info,
+                      .step = model.step,
+                      .parameters = count_parameters(graph),
+                      .rows = make_rows(graph, model.step),
+                      .totals = cost(graph, model.step),
+                      .storage = storage(graph, model.step)};
+    if (options.device) analysis.verdict = place_on(analysis, *options.device);
+    return analysis;
+  } catch (const Error& error) {
+    throw error.within(graph.info.name);
+  }
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+
+#include "ridgeline/graph/storage.hpp"
+#include "ridgeline/model/model.hpp"
+#include "ridgeline/roofline/rows.hpp"
+
+namespace ridgeline {
+
+struct AnalyzeOptions {
+  std::optional<Device> device = std::nullopt;
+};
+
+/// The whole step on one device.
+struct DeviceVerdict {
+  Device device;
+  DType dtype = DType::Fp16;  ///< The type in which most FLOPs are done, as the device runs it.
+  double ridge_flops_per_byte = 0;
+  Timing timing;  ///< Summed over the rows; the bound is the one that holds for most of the floor.
+  bool fits = false;
+};
+
+struct Analysis {
+  ModelInfo model;  ///< With every warning.
+  Step step;
+  Parameters parameters;
+  std::vector<Row> rows;
+  Cost totals;
+  Storage storage;
+  std::optional<DeviceVerdict> verdict;
+};
+
+Analysis analyze(const Model& model, const AnalyzeOptions& options = {});
+
+}  // namespace ridgeline

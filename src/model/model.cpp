@@ -1,0 +1,42 @@
+#include "ridgeline/model/model.hpp"
+
+#include "ridgeline/core/file.hpp"
+#include "ridgeline/core/format.hpp"
+#include "ridgeline/core/log.hpp"
+#include "ridgeline/graph/precision.hpp"
+#include "ridgeline/model/config_model.hpp"
+
+namespace ridgeline {
+namespace {
+
+Model read_content(std::string_view content, const Location& location, const Query& query) {
+  if (content.empty()) throw Error(location.path + " is empty", "download or copy the file again");
+  if (content.starts_with("version https://git-lfs")) {
+    throw Error(location.path + " is a Git LFS pointer, not the model",
+                "run 'git lfs pull' in its repository, or download the file itself");
+  }
+  return config_model(Json::parse(content, location.path), location, query);
+}
+
+Model read_model(std::string_view content, const Location& location, const Query& query) {
+  Model model = read_content(content, location, query);
+  if (!query.weight_dtype.empty()) set_weight_dtype(model.graph, query.weight_dtype);
+  if (!query.kv_dtype.empty()) set_kv_dtype(model.graph, query.kv_dtype);
+  log(LogLevel::Info,
+      fmt::format("read {} as {}: {} nodes in {} blocks", location.path, model.graph.info.source,
+                  model.graph.nodes.size(), model.graph.blocks.size()));
+  return model;
+}
+
+}  // namespace
+
+Model load_model(const std::string& source, const Query& query) {
+  const Location location = locate(source, query.file);
+  return read_model(MappedFile(location.path).bytes(), location, query);
+}
+
+Model parse_model(std::string_view content, const std::string& name, const Query& query) {
+  return read_model(content, {name, name, [](const std::string&) { return std::nullopt; }}, query);
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ridgeline/graph/graph.hpp"
+
+namespace ridgeline {
+
+/// The step to analyse, and what the model's file leaves open. Zero and empty mean "not given".
+struct Query {
+  /// One entry per sequence; a single value broadcasts. The defaults are 0 and 1.
+  std::vector<Count> cached_tokens = {};
+  std::vector<Count> input_tokens = {};
+  Count batch_size = 0;  ///< Repeats the lists, so it is a multiple of their length.
+  Count images = 0;      ///< In the whole step.
+  Count image_height = 0;
+  Count image_width = 0;
+  Count encoder_tokens = 0;  ///< Per sequence, for an encoder-decoder.
+  std::string weight_dtype = {};
+  std::string kv_dtype = {};
+  std::string as_family = {};
+  std::string file = {};  ///< The file to read within a folder or Hub repository.
+};
+
+/// A graph, and the step that it is asked about.
+struct Model {
+  Graph graph;
+  Step step;
+};
+
+/// `source` is a file, a folder or a Hub id. A file's content decides how it is read.
+Model load_model(const std::string& source, const Query& query = {});
+
+/// The same for content held in memory. `name` stands for the file in messages.
+Model parse_model(std::string_view content, const std::string& name, const Query& query = {});
+
+}  // namespace ridgeline

@@ -1,0 +1,164 @@
+#include "ridgeline/report/analysis.hpp"
+
+#include <map>
+
+#include "ridgeline/core/format.hpp"
+#include "ridgeline/core/units.hpp"
+
+namespace ridgeline {
+namespace {
+
+std::string describe_step(const Analysis& analysis) {
+  const Step& step = analysis.step;
+  std::vector<std::string> parts;
+  if (analysis.model.has_text) {
+    for (const Group& group : step.groups()) {
+      parts.push_back(fmt::format("{} with {} cached and {}", plural(group.count, "sequence"),
+                                  format_exact(group.cached), plural(group.input, "new token")));
+    }
+    if (parts.size() > 4) {
+      parts = {fmt::format("{} with {} in all", plural(step[Symbol::Sequences], "sequence"),
+                           plural(step[Symbol::Tokens], "new token"))};
+    }
+  }
+  if (step[Symbol::Images]) parts.push_back(plural(step[Symbol::Images], "image"));
+  return "Step: " + join(parts, "; ");
+}
+
+Section heading_section(const Analysis& analysis) {
+  const ModelInfo& model = analysis.model;
+  const Parameters& parameters = analysis.parameters;
+  std::vector<std::string> traits{model.family + (model.assumed ? " (assumed)" : ""),
+                                  std::string(name_of(model.dtype))};
+  if (!model.quantization.empty()) traits.push_back(model.quantization);
+  std::string counts = fmt::format("Parameters: {} in total, {} active",
+                                   format_exact(parameters.total), format_exact(parameters.active));
+  if (parameters.text != parameters.total)
+    counts += fmt::format(", {} in the language model", format_exact(parameters.text));
+  return {.title = fmt::format("{}: {}", model.name, join(traits)),
+          .lines = {counts, describe_step(analysis)}};
+}
+
+Section rows_section(const Analysis& analysis) {
+  Section table{.columns = {{"Layer"},
+                            {"Blocks", true},
+                            {"FLOPs", true},
+                            {"Weights", true},
+                            {"Input", true},
+                            {"Output", true},
+                            {"FLOP/B", true}},
+                .ends_with_total = true};
+  if (analysis.verdict)
+    table.columns.insert(table.columns.end(), {{"Floor", true}, {"Bound"}, {"Share", true}});
+  const auto add = [&](std::string name, std::string blocks, const Row& row) {
+    const Cost& cost = row.cost;
+    auto& cells = table.rows.emplace_back(
+        std::vector{std::move(name), std::move(blocks), format_si(cost.flops.real()),
+                    format_bytes(cost.weight_bytes), format_bytes(cost.input_bytes),
+                    format_bytes(cost.output_bytes), format_number(row.intensity())});
+    if (!analysis.verdict) return;
+    cells.insert(cells.end(),
+                 {format_time(row.timing.floor_ms), std::string(name_of(row.timing.bound)),
+                  fmt::format("{:.1f}%", 100 * row.share)});
+  };
+  // A detail is shown where it tells rows of one name apart.
+  std::map<std::string_view, std::string_view> first_detail;
+  std::map<std::string_view, bool> ambiguous;
+  for (const Row& row : analysis.rows) {
+    if (first_detail.emplace(row.name, row.detail).first->second != row.detail)
+      ambiguous[row.name] = true;
+  }
+  for (const Row& row : analysis.rows) {
+    add(ambiguous[row.name] && !row.detail.empty() ? fmt::format("{} ({})", row.name, row.detail)
+                                                   : row.name,
+        row.out_of == 1 ? "1" : fmt::format("{} / {}", row.count, row.out_of), row);
+  }
+  add("Total (rows x blocks)", "",
+      {.cost = analysis.totals,
+       .timing = analysis.verdict ? analysis.verdict->timing : Timing{},
+       .share = 1});
+  return table;
+}
+
+Section storage_section(const Storage& storage) {
+  Section table{.columns = {{"Storage"}, {"Size", true}}, .ends_with_total = true};
+  const auto parts = std::to_array<std::pair<const char*, Count>>(
+      {{"Active weights", storage.active_weight_bytes},
+       {"Additional experts", storage.additional_expert_bytes},
+       {"Embedding table", storage.embedding_bytes},
+       {"KV cache", storage.kv_cache_bytes},
+       {"Recurrent state", storage.state_bytes},
+       {"Peak activations", storage.activation_bytes},
+       {"Total", storage.total_bytes()}});
+  for (const auto& [name, bytes] : parts) {
+    if (bytes) table.rows.push_back({name, format_bytes(bytes)});
+  }
+  return table;
+}
+
+Section verdict_section(const DeviceVerdict& verdict, Count needed) {
+  const Device& device = verdict.device;
+  return {.title = device.title,
+          .lines = {
+              fmt::format("Ridge point: {} FLOP/B ({} in {}, {})",
+                          format_number(verdict.ridge_flops_per_byte),
+                          format_si(device.peak_tflops.at(verdict.dtype) * 1e12, "FLOP/s"),
+                          name_of(verdict.dtype), format_si(device.memory_gb_per_s * 1e9, "B/s")),
+              fmt::format("Step time: at least {}, {}-bound; about {} with each row a kernel ({})",
+                          format_time(verdict.timing.floor_ms), name_of(verdict.timing.bound),
+                          format_time(verdict.timing.time_ms),
+                          device.efficiency.calibrated ? "calibrated" : "estimated"),
+              fmt::format("Memory: {}, {} of {}", verdict.fits ? "fits" : "does not fit",
+                          format_bytes(needed), format_bytes(device.memory_bytes))}};
+}
+
+Section exact_rows(const Analysis& analysis) {
+  Section table{.columns = {{"name"},
+                            {"op"},
+                            {"detail"},
+                            {"count", true},
+                            {"flops", true},
+                            {"weight_bytes", true},
+                            {"input_bytes", true},
+                            {"output_bytes", true},
+                            {"intensity", true}}};
+  if (analysis.verdict)
+    table.columns.insert(table.columns.end(),
+                         {{"floor_ms", true}, {"time_ms", true}, {"bound"}, {"share", true}});
+  const auto text = [](auto value) { return fmt::format("{}", value); };
+  const auto add = [&](const Row& row, std::string_view op, std::string count) {
+    const Cost& cost = row.cost;
+    auto& cells = table.rows.emplace_back(
+        std::vector{row.name, std::string(op), row.detail, std::move(count), text(cost.flops),
+                    text(cost.weight_bytes), text(cost.input_bytes), text(cost.output_bytes),
+                    text(row.intensity())});
+    if (!analysis.verdict) return;
+    cells.insert(cells.end(), {text(row.timing.floor_ms), text(row.timing.time_ms),
+                               text(name_of(row.timing.bound)), text(row.share)});
+  };
+  for (const Row& row : analysis.rows) add(row, name_of(row.op), text(row.count));
+  add({.name = "Total",
+       .cost = analysis.totals,
+       .timing = analysis.verdict ? analysis.verdict->timing : Timing{},
+       .share = 1},
+      "", "");
+  return table;
+}
+
+}  // namespace
+
+std::string render(const Analysis& analysis, OutputFormat format, bool colour) {
+  if (format == OutputFormat::Json) return to_json(analysis);
+  if (format == OutputFormat::Csv) return to_csv(exact_rows(analysis));
+  Document document{heading_section(analysis), rows_section(analysis),
+                    storage_section(analysis.storage)};
+  if (analysis.verdict)
+    document.push_back(verdict_section(*analysis.verdict, analysis.storage.total_bytes()));
+  // A page is read apart from the terminal that showed the warnings.
+  if (format != OutputFormat::Table && !analysis.model.warnings.empty()) {
+    document.push_back({.title = "Warnings", .lines = analysis.model.warnings});
+  }
+  return render(document, format, colour);
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace ridgeline {
+
+enum class OutputFormat : std::uint8_t { Table, Markdown, Csv, Json, Html };
+
+OutputFormat parse_output_format(std::string_view name);
+
+/// The format that a file's extension stands for; `Table` for any other.
+OutputFormat output_format_of(std::string_view path);
+
+struct Column {
+  std::string title;
+  bool numeric = false;
+};
+
+/// A title, lines of text and a table, any of which may be empty. All of it is plain text.
+struct Section {
+  std::string title = {};
+  std::vector<std::string> lines = {};
+  std::vector<Column> columns = {};
+  std::vector<std::vector<std::string>> rows = {};
+  bool ends_with_total = false;
+};
+
+using Document = std::vector<Section>;
+
+/// Aligned text within 120 columns. The widest text column is shortened if need be.
+std::string to_text(const Document& document, bool colour = false);
+std::string to_markdown(const Document& document);
+std::string to_html(const Document& document);
+/// The table alone. Text that a spreadsheet would run as a formula gets a leading quote.
+std::string to_csv(const Section& section);
+
+/// One of the three formats that show a whole document.
+std::string render(const Document& document, OutputFormat format, bool colour);
+
+}  // namespace ridgeline

@@ -1,0 +1,19 @@
+// For the report's source files only: it brings in the whole JSON library.
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "ridgeline/core/count.hpp"
+
+namespace ridgeline {
+
+using JsonOutput = nlohmann::ordered_json;
+
+inline void to_json(JsonOutput& json, Count count) { json = count.value(); }
+
+/// Names in a model's file need not be valid UTF-8.
+inline std::string json_text(const JsonOutput& json) {
+  return json.dump(2, ' ', false, JsonOutput::error_handler_t::replace) + "\n";
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string_view>
+
+#include "ridgeline/graph/graph.hpp"
+#include "ridgeline/hardware/device.hpp"
+
+namespace ridgeline {
+
+enum class Bound : std::uint8_t { Memory, Compute };
+
+std::string_view name_of(Bound bound);
+
+struct Timing {
+  double floor_ms = 0;  ///< At the datasheet's peaks: no kernel that moves these bytes is faster.
+  double time_ms = 0;   ///< Expected: a launch, then the floor at the device's efficiencies.
+  Bound bound = Bound::Memory;
+};
+
+/// The type whose peak applies to arithmetic in `wanted`: itself, or the nearest the device lists.
+DType peak_dtype(const Device& device, DType wanted);
+
+/// The FLOPs per byte above which work in `dtype` is compute-bound.
+double ridge_point(const Device& device, DType dtype);
+
+/// One kernel of this cost.
+Timing roofline(const Cost& cost, DType dtype, const Device& device);
+
+}  // namespace ridgeline

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ridgeline/roofline/roofline.hpp"
+
+namespace ridgeline {
+
+/// One line of the table: a node, standing for `count` equal ones.
+struct Row {
+  std::string name;
+  Op op = Op::Opaque;
+  /// What tells it from another row of the same name: a mask, a precision, a shape.
+  std::string detail;
+  Count count = 1;
+  Count out_of = 1;  ///< The layers of its stack.
+  Cost cost;         ///< Of one of them.
+  DType dtype = DType::Fp16;
+  Timing timing;     ///< Of one of them; set only with a device.
+  double share = 0;  ///< Of the step's floor time, for all of them.
+
+  double intensity() const { return cost.bytes() ? cost.flops.real() / cost.bytes().real() : 0; }
+};
+
+/// The rows of `step` in execution order. Nodes that do nothing in it have none.
+std::vector<Row> make_rows(const Graph& graph, const Step& step);
+
+}  // namespace ridgeline
