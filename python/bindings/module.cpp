@@ -1,0 +1,27 @@
+#include "bindings.hpp"
+#include "ridgeline/core/text.hpp"
+#include "ridgeline/core/version.hpp"
+
+namespace ridgeline::python {
+namespace {
+
+void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    const nb::object type = nb::module_::import_("ridgeline.errors").attr("Error");
+    PyErr_SetObject(type.ptr(), type(printable(error.what()), printable(error.remedy())).ptr());
+  }
+}
+
+}  // namespace
+}  // namespace ridgeline::python
+
+NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
+  using namespace ridgeline::python;
+  nb::register_exception_translator(translate_error);
+  module.def("version", ridgeline::version);
+  bind_analysis(module);
+  bind_specs(module);
+  bind_families(module);
+}

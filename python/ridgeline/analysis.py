@@ -1,0 +1,221 @@
+"""`analyze`, and what it returns."""
+
+import json
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol, get_args
+
+from ridgeline import _arguments, _core
+from ridgeline._arguments import Count, Counts
+from ridgeline._results import Result
+from ridgeline.errors import AnalysisWarning
+from ridgeline.hardware import DeviceLike, native_device
+
+Format = Literal["table", "markdown", "csv", "json", "html"]
+
+
+class ConfigObject(Protocol):
+    """Such as a `transformers` config."""
+
+    def to_dict(self) -> Mapping[str, Any]: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelInfo(Result):
+    name: str
+    source: str
+    family: str
+    assumed: bool
+    """Whether the family came from `as_family` and not from the config."""
+    dtype: str
+    quantization: str | None
+    parameters: int
+    text_parameters: int | None
+    active_parameters: int
+    context_limit_tokens: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Group(Result):
+    """`count` sequences of the same lengths."""
+
+    count: int
+    cached_tokens: int
+    input_tokens: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Query(Result):
+    batch_size: int
+    groups: list[Group]
+    images: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cost(Result):
+    """What is computed and moved. The times and the bound are None without a device."""
+
+    flops: int
+    weight_bytes: int
+    input_bytes: int
+    output_bytes: int
+    intensity: float
+    floor_ms: float | None
+    time_ms: float | None
+    bound: Literal["compute", "memory"] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layer(Cost):
+    """One row. Its costs are for one of the `count` blocks that hold it, out of `blocks`."""
+
+    name: str
+    op: str
+    detail: str
+    count: int
+    blocks: int
+    share: float | None
+    """Of the step's floor time, for all `count` together."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Totals(Cost):
+    linear_flops: int
+    attention_flops: int
+    matmul_flops: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Storage(Result):
+    weight_bytes: int
+    active_weight_bytes: int
+    additional_expert_bytes: int
+    embedding_bytes: int
+    kv_cache_bytes: int
+    state_bytes: int
+    activation_bytes: int
+    total_bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict(Result):
+    """The step on one device."""
+
+    name: str
+    dtype: str
+    peak_tflops: float
+    memory_gb_per_s: float
+    ridge_flops_per_byte: float
+    memory_bytes: int
+    fits: bool
+    time_basis: Literal["calibrated", "estimated"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Analysis(Result):
+    """One forward pass, layer by layer. `str()` gives the table that the command prints."""
+
+    schema: str
+    model: ModelInfo
+    query: Query
+    layers: list[Layer] = field(repr=False)
+    totals: Totals
+    storage: Storage
+    device: Verdict | None
+    unknown_ops: list[str]
+    warnings: list[str]
+    _render: Callable[[str], str] = field(repr=False, compare=False)
+
+    def render(self, format: Format = "table") -> str:
+        """What the command prints with that `--format`."""
+        return self._render(_arguments.text(format, "format"))
+
+    def __str__(self) -> str:
+        return self.render()
+
+    def _repr_markdown_(self) -> str:
+        return self.render("markdown")
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The library's own object cannot leave the process, but all that it can print can.
+        rendered = {format: self.render(format) for format in get_args(Format)}
+        return {**self.__dict__, "_render": rendered.__getitem__}
+
+
+def analyze(
+    model: str | os.PathLike[str] | Mapping[str, Any] | ConfigObject,
+    *,
+    cached_tokens: Counts | None = None,
+    input_tokens: Counts | None = None,
+    batch_size: Count | None = None,
+    images: Count = 0,
+    image_size: Counts | None = None,
+    encoder_tokens: Count | None = None,
+    weight_dtype: str | None = None,
+    kv_dtype: str | None = None,
+    as_family: str | None = None,
+    file: str | None = None,
+    device: DeviceLike | None = None,
+) -> Analysis:
+    """What one forward pass of `model` computes, moves and stores.
+
+    Args:
+        model: A config file, a folder, a Hub id, a config as a dict, or a `transformers` config.
+        cached_tokens: Tokens already cached: one entry per sequence, or one for all. Default 0.
+        input_tokens: New tokens, likewise. Default 1.
+        batch_size: Sequences in the step. Repeats the lists, so it is a multiple of their length.
+        images: Images that the vision tower encodes in this step.
+        image_size: One side, or (height, width), for towers that take any size.
+        encoder_tokens: An encoder-decoder's source length.
+        weight_dtype: Overrides the config's dtype and quantisation, as in "fp8" or "int4".
+        kv_dtype: The KV cache's dtype.
+        as_family: Reads the config as this `model_type`. The result is marked as assumed.
+        file: The file to read within a folder or a Hub repository.
+        device: A name, a device file, a dict with its keys, or a `Device`. Adds the roofline.
+
+    Raises:
+        Error: A `ValueError` that names the cause and the remedy.
+    """
+    height, width = _arguments.height_and_width(image_size, "image_size")
+    query = _core.Query(
+        cached_tokens=_arguments.counts(cached_tokens, "cached_tokens"),
+        input_tokens=_arguments.counts(input_tokens, "input_tokens", least=1),
+        batch_size=_arguments.optional_count(batch_size, "batch_size"),
+        images=_arguments.count(images, "images"),
+        image_height=height,
+        image_width=width,
+        encoder_tokens=_arguments.optional_count(encoder_tokens, "encoder_tokens"),
+        weight_dtype=_arguments.text(weight_dtype, "weight_dtype"),
+        kv_dtype=_arguments.text(kv_dtype, "kv_dtype"),
+        as_family=_arguments.text(as_family, "as_family"),
+        file=_arguments.text(file, "file"),
+    )
+    target = None if device is None else native_device(device)
+    analysis = _wrap(_core.analyze(_load(model, query), target))
+    for message in analysis.warnings:
+        warnings.warn(message, AnalysisWarning, stacklevel=2)
+    return analysis
+
+
+def _load(model: object, query: _core.Query) -> _core.Model:
+    content = _arguments.as_json(model, "model")
+    if content is not None:
+        return _core.parse_model(content, "config", query)
+    return _core.load_model(_arguments.path(model, "model"), query)
+
+
+def _wrap(native: _core.Analysis) -> Analysis:
+    data = json.loads(native.render("json"))
+    groups = [Group._read(group) for group in data["query"]["groups"]]
+    return Analysis._read(
+        data,
+        model=ModelInfo._read(data["model"]),
+        query=Query._read(data["query"], groups=groups),
+        layers=[Layer._read(layer) for layer in data["layers"]],
+        totals=Totals._read(data["totals"]),
+        storage=Storage._read(data["storage"]),
+        device=Verdict._read(data["device"]) if "device" in data else None,
+        _render=native.render,
+    )
