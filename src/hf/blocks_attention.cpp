@@ -26,8 +26,8 @@ TensorId add_cache(Builder& b, const Attention& attention) {
   const TensorId id = b.tensor("kv_cache", shape, Kind::KvCache, attention.cache_dtype);
   Tensor& cache = b.graph().tensors[id];
   cache.limit = attention.window;
-  cache.growth = attention.cross                   ? Growth::Fixed
-                 : attention.mask == Mask::Sliding ? Growth::Window
+  const bool slides = attention.mask == Mask::Sliding || attention.mask == Mask::Band;
+ cache.growth = attention.cross ? Growth::Fixed : slides ? Growth::Window
                  : attention.mask == Mask::Chunked ? Growth::Chunk
                                                    : Growth::Full;
   return id;

@@ -23,10 +23,13 @@ bool looks_structural(const std::string& key, const Json& value) {
   constexpr std::string_view inert =
       "_eps epsilon drop token init loss jitter theta rope_scaling rope_parameters cache_impl "
       "output_ problem_type label return_dict chunk_size_feed mask_ summary_ time_step mtp nextn "
-      "scaling multiplier scalar scale norm_topk fp32 upcast beam kernels architectures";
+      "scaling multiplier scalar scale norm_topk fp32 upcast beam kernels architectures "
+"_implementation flash_att _fusion skip_bias pre_allocate pooler_ batch_size";
   constexpr std::string_view structural =
       "expert head layer window dim size rank bias kv moe norm attention attn mamba chunk shared "
-      "mlp ffn tie_ embed lora rotary conv state gate parallel sparse sliding _config";
+      "mlp ffn tie_ embed lora rotary conv state gate parallel sparse sliding";
+  // A nested config is another part of the model if it has a type or a width; else it is a tool's.
+  if (key.ends_with("_config")) return value.is_object() && (value["model_type"] || value["hidden_size"]);
   if (key.starts_with('_') || contains_any(key, inert) || !contains_any(key, structural))
     return false;
   const std::string text = value.dump();
@@ -46,10 +49,11 @@ Config::Config(const Json& root, ReadOptions options)
 Json Config::operator[](std::string_view key) const {
   shared_->read.insert(path_ + std::string(key));
   Json value = json_[key];
-  for (const auto& [name, alias] : aliases_) {
-    if (name != key) continue;
-    shared_->read.insert(path_ + alias);
-    if (!value.exists()) value = json_[alias];
+  for (const Alias& alias : aliases_) {
+    if (alias.key != key) continue;
+    shared_->read.insert(path_ + alias.other);
+    const Json other = json_[alias.other];
+    if (alias.overrides ? static_cast<bool>(other) : !value.exists()) value = other;
   }
   return value;
 }
@@ -65,7 +69,13 @@ Config Config::section(std::string_view key) const {
 
 Config Config::with_alias(std::string_view key, std::string_view alias) const {
   Config copy = *this;
-  copy.aliases_.emplace_back(key, alias);
+  copy.aliases_.push_back({std::string(key), std::string(alias)});
+  return copy;
+}
+
+Config Config::with_override(std::string_view key, std::string_view other) const {
+  Config copy = with_alias(key, other);
+  copy.aliases_.back().overrides = true;
   return copy;
 }
 

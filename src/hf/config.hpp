@@ -36,6 +36,8 @@ class Config {
   Config section(std::string_view key) const;
   /// The same config, in which a missing `key` is looked for under `alias`.
   Config with_alias(std::string_view key, std::string_view alias) const;
+  /// The same config, in which `other` takes the place of `key` even if both are there.
+  Config with_override(std::string_view key, std::string_view other) const;
   /// The same config with `tied` in place of its own "tie_word_embeddings".
   Config with_tied_embeddings(bool tied) const;
 
@@ -70,10 +72,15 @@ class Config {
 
  private:
   struct Shared;
+  struct Alias {
+    std::string key;
+    std::string other;
+    bool overrides = false;
+  };
   std::shared_ptr<Shared> shared_;
   Json json_;
   std::string path_;
-  std::vector<std::pair<std::string, std::string>> aliases_;
+  std::vector<Alias> aliases_;
   std::optional<bool> tied_;
 };
 

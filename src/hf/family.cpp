@@ -32,7 +32,8 @@ Parser find_parser(const std::string& model_type) {
 // A close name is the best hint. Failing that, the keys tell which kind of model it is.
 std::string nearest_family(const std::string& model_type, const Json& config) {
   const auto names = family_names();
-  if (!did_you_mean(model_type, names).empty()) return nearest(model_type, names);
+  if (!model_type.empty() && !did_you_mean(model_type, names).empty())
+    return nearest(model_type, names);
   constexpr auto hints = std::to_array<std::pair<std::string_view, std::string_view>>(
       {{"vision_config", "llava"},
        {"kv_lora_rank", "deepseek_v3"},

@@ -11,6 +11,7 @@ struct DeepSeekDefaults {
   Count width;
   Count shared;
   Count dense_layers;
+  bool lists_layers = false;  // Whether "mlp_layer_types" may say which layers are dense.
 };
 
 constexpr DeepSeekDefaults deepseek_v3_experts{256, 8, 2048, 1, 3};
@@ -33,8 +34,11 @@ Graph deepseek_like(const Config& original, const Dimensions& d, const Sublayer&
     experts.shared->names.module = "mlp.shared_experts";
   }
   const Count dense_layers = config.count_or_none("first_k_dense_replace", defaults.dense_layers);
-  const auto types =
-      read_layer_types(config, "mlp_layer_types", d.layers, {LayerType::Mlp, LayerType::Experts});
+  std::vector<LayerType> types;
+  if (defaults.lists_layers) {
+    types =
+        read_layer_types(config, "mlp_layer_types", d.layers, {LayerType::Mlp, LayerType::Experts});
+  }
   if (config.json()["moe_layer_freq"].dump() == "1") config.ignore({"moe_layer_freq"});
   config.ignore({"ep_size"});
   Decoder decoder(config, d);
@@ -81,8 +85,9 @@ Graph deepseek_v32(const Config& config) {
   attention.index_size = config.count("index_head_dim", 128);
   attention.index_top_k = config.count("index_topk", 2048);
   config.ignore({"layer_types"});
-  return deepseek_like(config, read_deepseek_v3_dimensions(config, 163840), attention,
-                       deepseek_v3_experts);
+  DeepSeekDefaults experts = deepseek_v3_experts;
+  experts.lists_layers = true;
+  return deepseek_like(config, read_deepseek_v3_dimensions(config, 163840), attention, experts);
 }
 
 Graph glm4_moe(const Config& config) {

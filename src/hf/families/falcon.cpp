@@ -12,7 +12,7 @@ Dimensions read_bloom_dimensions(const Config& config, Dimensions defaults) {
   defaults.tied = true;
   defaults.grouped = false;
   config.ignore({"apply_residual_connection_post_layernorm"});
-  Dimensions d = read_dimensions(config.with_alias("hidden_size", "n_embed")
+  Dimensions d = read_dimensions(config.with_override("hidden_size", "n_embed")
                                      .with_alias("num_hidden_layers", "n_layer")
                                      .with_alias("num_attention_heads", "n_head"),
                                  defaults);
@@ -21,9 +21,9 @@ Dimensions read_bloom_dimensions(const Config& config, Dimensions defaults) {
 }
 
 Graph bloom(const Config& config) {
-  const Dimensions d = read_bloom_dimensions(
-      config,
-      {.vocab = 250880, .hidden = 64, .layers = 2, .heads = 8, .activation = Function::GeluTanh});
+  Dimensions d =
+      read_bloom_dimensions(config, {.vocab = 250880, .hidden = 64, .layers = 2, .heads = 8});
+  d.activation = Function::GeluTanh;  // Whatever "hidden_act" says.
   Decoder decoder(
       config, d,
       {.layer = {layer_norm}, .layers_path = "transformer.h.{}", .embedding_norm = true});

@@ -81,6 +81,7 @@ Graph gemma4_text(const Config& config) {
   const bool wide = config.flag("use_double_wide_mlp", false);
   const Count extra = config.count_or_none("hidden_size_per_layer_input", 256);
   const Count extra_vocab = config.count_or_none("vocab_size_per_layer_input", 262144);
+  config.ignore({"num_experts", "top_k_experts", "moe_intermediate_size"});  // Unless enabled.
   std::optional<ExpertsSpec> experts;
   if (config.flag("enable_moe_block", false)) {
     experts = {

@@ -119,8 +119,8 @@ std::vector<LayerType> read_nemotron_layers(const Config& config) {
 // Each layer is a single sublayer.
 Graph nemotron_h(const Config& original) {
   const Config config = original.with_alias("mamba_n_groups", "n_groups")
-                            .with_alias("conv_kernel", "mamba_d_conv")
-                            .with_alias("use_conv_bias", "mamba_conv_bias")
+                            .with_override("conv_kernel", "mamba_d_conv")
+                            .with_override("use_conv_bias", "mamba_conv_bias")
                             .with_alias("num_local_experts", "n_routed_experts");
   Dimensions d = read_dimensions(config, {.vocab = 131072,
                                           .hidden = 4096,

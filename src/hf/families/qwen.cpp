@@ -48,15 +48,17 @@ Graph qwen2(const Config& config) {
   return qwen_dense(config, d, qwen2_attention(d), 28);
 }
 
-Graph qwen3_with_context(const Config& config, Count positions) {
+Dimensions read_qwen3_dimensions(const Config& config, Count positions) {
   Dimensions d = qwen_defaults;
   d.head_size = 128;
   d.positions = positions;
-  d = read_dimensions(config, d);
-  return qwen_dense(config, d, read_qwen3_attention(config, d), 28);
+  return read_dimensions(config, d);
 }
 
-Graph qwen3(const Config& config) { return qwen3_with_context(config, 32768); }
+Graph qwen3(const Config& config) {
+  const Dimensions d = read_qwen3_dimensions(config, 32768);
+  return qwen_dense(config, d, read_qwen3_attention(config, d), 28);
+}
 
 Graph qwen2_moe(const Config& config) {
   const Dimensions d = read_dimensions(config, {.vocab = 151936,
@@ -131,17 +133,24 @@ AttentionSpec read_qwen3_attention(const Config& config, const Dimensions& d) {
 }
 
 Graph qwen2_vl_text(const Config& config) {
-  const Dimensions d = read_dimensions(config, {.vocab = 152064,
-                                                .hidden = 8192,
-                                                .ffn = 29568,
-                                                .layers = 80,
-                                                .heads = 64,
-                                                .kv_heads = 8,
-                                                .positions = 32768});
+  Dimensions d = read_dimensions(config, {.vocab = 152064,
+                                          .hidden = 8192,
+                                          .ffn = 29568,
+                                          .layers = 80,
+                                          .heads = 64,
+                                          .kv_heads = 8,
+                                          .positions = 32768});
+  d.head_size = max(1, d.hidden / d.heads);  // "head_dim" sizes only the RoPE table here.
   return qwen_dense(config, d, qwen2_attention(d), 80);
 }
 
-Graph qwen3_vl_text(const Config& config) { return qwen3_with_context(config, 128000); }
+Graph qwen3_vl_text(const Config& config) {
+  const Dimensions d = read_qwen3_dimensions(config, 128000);
+  config.ignore({"max_window_layers"});
+  Decoder decoder(config, d);
+  decoder.add_all(read_windows(config, d.layers), read_qwen3_attention(config, d), d.mlp());
+  return decoder.finish();
+}
 
 Graph qwen3_vl_moe_text(const Config& config) {
   const Dimensions d = read_dimensions(config, {.vocab = 151936,
@@ -153,8 +162,7 @@ Graph qwen3_vl_moe_text(const Config& config) {
                                                 .positions = 128000,
                                                 .tied = true});
   return qwen_sparse(config, d, read_qwen3_attention(config, d),
-                     read_qwen_experts(config, d, 60, 4, 1408),
-                     std::vector<Count>(static_cast<std::size_t>(d.layers.value())));
+                     read_qwen_experts(config, d, 60, 4, 1408), read_windows(config, d.layers));
 }
 
 }  // namespace ridgeline::hf
