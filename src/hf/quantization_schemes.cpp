@@ -128,7 +128,10 @@ void read_compressed_tensors(const Json& config, DType model, QuantizationScheme
   std::vector<QuantizationRule> general;  // A target by name outranks a target by class.
   for (const auto& [name, group] : config["config_groups"].members()) {
     if (!group["weights"]) continue;
-    const Format format = compressed_format(group, model);
+    Format format = compressed_format(group, model);
+    if (group["format"].text_or(config["format"].text_or("")) == "pack-quantized") {
+      format.extra_bytes += packed_bytes(2, DType::Int64);  // The unpacked shape.
+    }
     auto targets = texts_of(group["targets"]);
     if (targets.empty() || std::erase(targets, "Linear") > 0) general.push_back({{"*"}, format});
     scheme.rules.push_back({targets, format});
