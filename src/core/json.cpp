@@ -91,7 +91,8 @@ Json Json::parse(std::string_view text, std::string file) {
   } catch (const nlohmann::json::exception& problem) {
     std::string_view detail = problem.what();
     detail = detail.substr(detail.find(']') + 2, 240);
-    if (contains(detail, "end of input") || contains(detail, "missing closing quote")) {
+    const auto* syntax = dynamic_cast<const nlohmann::json::parse_error*>(&problem);
+    if (syntax != nullptr && syntax->byte > strict.size()) {
       throw Error(
           fmt::format("{}: the JSON is cut off after {} bytes", document->file, text.size()),
           "download or copy the file again");
