@@ -158,7 +158,8 @@ std::string to_text(const Document& document, bool colour) {
   std::string text;
   for (const Section& section : document) {
     if (!text.empty()) text += "\n";
-    if (!section.title.empty()) text += bold(printable(section.title), colour) + "\n";
+    if (!section.title.empty())
+      text += bold(shortened(printable(section.title), screen_width), colour) + "\n";
     for (const std::string& line : section.lines) text += wrapped(printable(line));
     if (!section.columns.empty()) text += text_table(section, colour);
   }
