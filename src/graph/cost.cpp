@@ -10,32 +10,33 @@ namespace {
 class Operands {
  public:
   Operands(const Graph& graph, const Node& node, const Step& step)
-      : node(node), step(step), graph_(graph) {}
+      : node(node), step(step), graph_(graph) {
+    for (std::size_t i = 0; i < node.outputs.size(); ++i) {
+      const Tensor& output = tensor(node.outputs[i]);
+      if (is_attention_cache(output)) continue;
+      const Count count = elements(output, step);
+      output_bytes_ += bytes(output, step, count);
+      if (i >= node.results) continue;
+      results_ += count;
+      if (i < 8 && (node.biased >> i & 1U) != 0) biased_ += count;
+    }
+  }
 
   const Tensor& tensor(TensorId id) const { return graph_.tensors[id]; }
   Count input_elements() const {
     return node.inputs.empty() ? 0 : elements(tensor(node.inputs[0]), step);
   }
-  Count result_elements(unsigned chosen = ~0U) const {
-    Count total;
-    for (std::size_t i = 0; i < node.results && i < node.outputs.size(); ++i) {
-      if ((chosen >> i & 1U) != 0) total += elements(tensor(node.outputs[i]), step);
-    }
-    return total;
-  }
+  Count result_elements() const { return results_; }
+  Count biased_elements() const { return biased_; }
 
   // Every distinct operand from `first_input` on, read or written once.
   Cost traffic(std::size_t first_input = 0) const {
-    Cost cost;
+    Cost cost{.output_bytes = output_bytes_};
     for (std::size_t i = first_input; i < node.inputs.size(); ++i) {
       const Tensor& input = tensor(node.inputs[i]);
       if (input.kind == Kind::Constant || repeats(i)) continue;
-      if (input.kind == Kind::KvCache && node.get<Attention>() != nullptr) continue;
+      if (is_attention_cache(input)) continue;
       (input.is_stored() ? cost.weight_bytes : cost.input_bytes) += read_bytes(node.inputs[i]);
-    }
-    for (const TensorId id : node.outputs) {
-      if (tensor(id).kind == Kind::KvCache && node.get<Attention>() != nullptr) continue;
-      cost.output_bytes += bytes(tensor(id), step);
     }
     return cost;
   }
@@ -56,13 +57,23 @@ class Operands {
   const Step& step;
 
  private:
+  // Attention touches only part of its cache, and counts that itself.
+  bool is_attention_cache(const Tensor& operand) const {
+    return operand.kind == Kind::KvCache && node.get<Attention>() != nullptr;
+  }
+
   // Only the first few inputs are compared, which keeps a very wide Concat linear.
   bool repeats(std::size_t i) const {
-    const auto end = node.inputs.begin() + static_cast<std::ptrdiff_t>(std::min<std::size_t>(i, 8));
-    return std::find(node.inputs.begin(), end, node.inputs[i]) != end;
+    for (std::size_t j = 0; j < i && j < 8; ++j) {
+      if (node.inputs[j] == node.inputs[i]) return true;
+    }
+    return false;
   }
 
   const Graph& graph_;
+  Count results_;
+  Count biased_;
+  Count output_bytes_;
 };
 
 Cost pointwise_cost(const Operands& op, Count elements) {
@@ -75,7 +86,7 @@ Cost pointwise_cost(const Operands& op, Count elements) {
 Cost contraction_cost(const Operands& op, Count elements) {
   Cost cost = pointwise_cost(op, op.result_elements());
   cost.matmul_flops = 2 * elements * op.step[op.node.depth];
-  cost.flops += cost.matmul_flops + op.result_elements(op.node.biased);
+  cost.flops += cost.matmul_flops + op.biased_elements();
   if (op.node.op == Op::Linear || op.node.op == Op::Experts) cost.linear_flops = cost.matmul_flops;
   return cost;
 }
@@ -144,7 +155,6 @@ Cost lookup_cost(const Operands& op) {
 // A ring sends 2 (n - 1) / n of the tensor from each device.
 Cost all_reduce_cost(const Operands& op) {
   const Count devices = op.step.parallelism().tensor;
-  if (devices == 1) return {};
   Cost cost = op.traffic();
   cost.link_bytes = 2 * (devices - 1) * cost.output_bytes / devices;
   return cost;
@@ -159,8 +169,9 @@ double experts_touched(const Routing& routing, Count tokens) {
 
 Cost cost(const Graph& graph, const Node& node, const Step& step) {
   if (node.op == Op::View || node.op == Op::Constant) return {};
-  const Operands op(graph, node, step);
   if (const auto* body = node.get<Cost>()) return *body;
+  if (node.op == Op::AllReduce && step.parallelism().tensor == 1) return {};
+  const Operands op(graph, node, step);
   const Count results = op.result_elements();
   if (results == 0 && node.op != Op::Opaque) return {};  // A tower with no image, say.
   if (const auto* attention = node.get<Attention>()) return attention_cost(op, *attention);
@@ -190,7 +201,8 @@ Cost cost(const Graph& graph, const Node& node, const Step& step) {
   }
 }
 
-Cost cost(const Graph& graph, const Step& step) {
+// Searches spend their time here, and inlining the rules saves a quarter of the instructions.
+[[gnu::flatten]] Cost cost(const Graph& graph, const Step& step) {
   Cost total;
   for (std::uint32_t id = 0; id < graph.blocks.size(); ++id) {
     const Block& block = graph.blocks[id];

@@ -30,8 +30,12 @@ Count elements(const Tensor& tensor, const Step& step) {
 }
 
 Count bytes(const Tensor& tensor, const Step& step) {
+  return bytes(tensor, step, elements(tensor, step));
+}
+
+Count bytes(const Tensor& tensor, const Step& step, Count elements) {
   const Format& format = tensor.format;
-  const Count values = packed_bytes(elements(tensor, step), format.dtype);
+  const Count values = packed_bytes(elements, format.dtype);
   if (format.scale_bits == 0 && !format.extra_bytes) return values;
   const std::span<const Dim> shape = tensor.shape;
   if (shape.size() < 2) return values + format.extra_bytes;

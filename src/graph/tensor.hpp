@@ -63,6 +63,8 @@ Count elements(const Tensor& tensor, const Step& step);
 
 /// Scales included.
 Count bytes(const Tensor& tensor, const Step& step);
+/// The same, for a caller that has its `elements` already.
+Count bytes(const Tensor& tensor, const Step& step, Count elements);
 
 /// As in "[2, 128, 768]".
 std::string describe(const Shape& shape, const Step& step = {});
