@@ -1,0 +1,93 @@
+#include <gmock/gmock.h>
+
+#include "ridgeline/hf/config.hpp"
+#include "ridgeline/hf/decoder.hpp"
+#include "ridgeline/hf/family.hpp"
+#include "support/models.hpp"
+#include "support/refusal.hpp"
+
+namespace ridgeline::test {
+namespace {
+
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::StartsWith;
+
+std::string refusal_of_tiny(const std::string& members, const Query& query = {}) {
+  return refusal([&] { graph_of(tiny_config(members), query); });
+}
+
+TEST(Config, TheDtypeHasTwoNamesAtTwoLevelsAndDefaultsToFloat16) {
+  const auto dtype = [](const char* text) { return hf::Config(Json::parse(text, "a")).dtype(); };
+  EXPECT_EQ(dtype("{}"), DType::Fp16);
+  EXPECT_EQ(dtype(R"({"dtype": "float32"})"), DType::Fp32);
+  EXPECT_EQ(dtype(R"({"dtype": null, "torch_dtype": "bfloat16"})"), DType::Bf16);
+  EXPECT_EQ(dtype(R"({"text_config": {"torch_dtype": "bfloat16"}})"), DType::Bf16);
+  EXPECT_THAT(refusal_of_tiny(R"("dtype": "int8")"), HasSubstr("--weight-dtype"));
+}
+
+TEST(Config, WarnsOfStructuralKeysThatNothingRead) {
+  EXPECT_THAT(graph_of(tiny_config(R"("num_experts": 8, "rms_norm_eps": 1e-5, "kv_lora_rank": null)")).info.warnings,
+              ElementsAre(StartsWith("this family does not read num_experts;")));
+  EXPECT_THAT(graph_of(R"({"model_type": "llava", "text_config": {"moe_width": 3}})").info.warnings,
+              ElementsAre(HasSubstr("text_config.moe_width")));
+}
+
+TEST(Config, DoesNotWarnOfSettingsForTools) {
+  const std::string tools = R"("transformers.js_config": {"kv_cache_dtype": "float16"},
+      "is_llama_config": true, "attn_implementation": "sdpa")";
+  EXPECT_THAT(graph_of(tiny_config(tools)).info.warnings, testing::IsEmpty());
+  EXPECT_THAT(graph_of(tiny_config(R"("audio_config": {"hidden_size": 8})")).info.warnings, ElementsAre(HasSubstr("audio_config")));
+}
+
+TEST(Config, AnOmittedDimensionTakesTheDefaultWithAWarning) {
+  const Analysis analysis = analysis_of(R"({"model_type": "llama", "hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 32, "num_attention_heads": 32})");
+  EXPECT_EQ(analysis.parameters.total, 6'738'415'616);  // Llama 2 7B
+  EXPECT_THAT(analysis.model.warnings, ElementsAre("vocab_size is missing, so the family's default of 32000 is used"));
+}
+
+TEST(Config, RefusesDimensionsThatContradictEachOther) {
+  EXPECT_THAT(refusal_of_tiny(R"("num_key_value_heads": 3)"), HasSubstr("num_key_value_heads is 3, which does not divide"));
+  EXPECT_THAT(refusal_of_tiny(R"("layer_types": ["full_attention"])"), HasSubstr("has 1 entries for 2 layers"));
+  EXPECT_THAT(refusal_of_tiny(R"("layer_types": ["full_attention", "x"])"), HasSubstr("layer_types[1]"));
+  EXPECT_THAT(refusal_of_tiny(R"("hidden_act": "silo")"), HasSubstr("did you mean 'silu'?"));
+  EXPECT_THAT(refusal_of_tiny(R"("num_hidden_layers": 1000000000)"), HasSubstr("up to 10,000"));
+  EXPECT_THAT(refusal([] { graph_of(tiny_mixtral(R"("num_experts_per_tok": 5)")); }), HasSubstr("5 of only 4 experts"));
+}
+
+TEST(Family, AnUnknownOneIsRefusedWithTheNearestAndAWayOn) {
+  EXPECT_THAT(refusal_of_tiny(R"("model_type": "mistrall")"), AllOf(StartsWith("tiny.json: model_type is 'mistrall'"), HasSubstr("--as mistral")));
+  EXPECT_THAT(refusal_of_tiny(R"("model_type": "brand_new", "kv_lora_rank": 4)"), HasSubstr("--as deepseek_v3"));
+}
+
+TEST(Family, AnAssumedOneIsMarkedAndTakesNoDefaultDimensions) {
+  const Analysis analysis = analysis_of(tiny_config(R"("model_type": "brand_new")"), {.as_family = "llama"});
+  EXPECT_TRUE(analysis.model.assumed);
+  EXPECT_EQ(analysis.parameters.total, 1352);
+  EXPECT_THAT(refusal_of_tiny("", {.as_family = "mixtral"}), HasSubstr("is missing"));
+  EXPECT_THAT(refusal_of_tiny("", {.as_family = "lama"}), HasSubstr("did you mean 'llama'?"));
+}
+
+TEST(Family, CanBeRegisteredAndRemoved) {
+  hf::register_family("only_mlps", [](const hf::Config& config) {
+    const hf::Dimensions d = read_dimensions(config, {.vocab = 1, .hidden = 1, .ffn = 1, .layers = 1});
+    hf::Decoder decoder(config, d);
+    decoder.add_all({d.mlp()});
+    return decoder.finish();
+  });
+  EXPECT_EQ(analysis_of(tiny_config(R"("model_type": "only_mlps")")).parameters.total, 80 + 2 * (3 * 8 * 16 + 8) + 8 + 80);
+  hf::unregister_family("only_mlps");
+  EXPECT_THAT(refusal_of_tiny(R"("model_type": "only_mlps")"), HasSubstr("not a known family"));
+}
+
+TEST(Family, EqualLayersShareOneBlockAndKeepTheirOrder) {
+  const Graph graph = graph_of(tiny_config(R"("model_type": "gemma2", "num_hidden_layers": 5)"));
+  std::vector<unsigned> order;
+  order.reserve(graph.layers.size());
+  for (const Layer& layer : graph.layers) order.push_back(layer.block);
+  EXPECT_THAT(order, ElementsAre(0, 1, 2, 1, 2, 1, 3));
+}
+
+}  // namespace
+}  // namespace ridgeline::test
