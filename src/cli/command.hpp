@@ -12,7 +12,7 @@ namespace ridgeline::cli {
 
 /// Commands describe their options as data, so that only one file compiles the parser.
 struct Option {
-  enum class Takes : std::uint8_t { Nothing, One, Repeated, Counts };
+  enum class Takes : std::uint8_t { Nothing, One, Counts };
   std::string name;  ///< "--device", or "MODEL" for a positional argument.
   std::string value_name;
   std::string help;
@@ -44,7 +44,7 @@ Command devices_command();
 /// MODEL and the options that say which step of it is meant.
 std::vector<Option> model_options();
 /// Loads the model that those options describe.
-Model load_model(const Arguments& arguments);
+Model load_model(const Arguments& arguments, bool source_nodes = false);
 
 void print_warnings(const std::vector<std::string>& warnings);
 

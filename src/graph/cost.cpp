@@ -49,7 +49,12 @@ class Operands {
       const Count sequences = step[Symbol::Sequences];
       return whole / sequences * (sequences - step[Symbol::Starts]);
     }
-    if (input.view_of == no_tensor || input.is_stored()) return whole;
+    if (input.view_of == no_tensor) return whole;
+    if (input.is_stored()) {
+      return input.values ? min(whole, packed_bytes(input.values, input.format.dtype) +
+                                           input.format.lump_bytes)
+                          : whole;
+    }
     return min(whole, bytes(tensor(graph_.storage_of(id)), step));
   }
 
@@ -138,7 +143,8 @@ Cost lookup_cost(const Operands& op) {
   for (std::size_t i = 0; i < op.node.inputs.size(); ++i) {
     const Tensor& table = op.tensor(op.node.inputs[i]);
     const bool is_table = op.node.op == Op::Gather ? i == 0 : table.is_stored();
-    const Count rows = op.node.op == Op::Gather || table.shape.empty()
+    const Count rows = op.node.op == Op::Gather || table.shape.empty() ||
+                               op.tensor(op.node.outputs[0]).shape.empty()
                            ? looked_up
                            : looked_up /
                                  max(op.step[op.tensor(op.node.outputs[0]).shape.back()], 1) *

@@ -63,7 +63,8 @@ struct Node {
   /// Activations, weights and caches alike. `Attention` starts with its queries, keys and values.
   std::vector<TensorId> inputs = {};
   std::vector<TensorId> outputs = {};
-  /// Multiply-adds per result element; per input element for `ConvTranspose` and `Recurrent`.
+  /// Multiply-adds per result element; per input element for `ConvTranspose`, and per input row
+  /// for `Recurrent`. For `Softmax`, the length of its axis; for `Embedding`, the size of a bag.
   Dim depth = 0;
   /// FLOPs other than those, per result element; per input element for `Reduce` and `Select`.
   Count flops_per_element = 0;
@@ -71,12 +72,23 @@ struct Node {
   std::uint8_t results = 1;
   /// One bit for each result that has a bias added.
   std::uint8_t biased = 0;
+  /// A `Cost` is that of a body (of a loop, say), and stands in for the op's rule.
   std::variant<std::monostate, Attention, Routing, Rotation, Kernel, Cost> detail = {};
+  /// The nodes of the model's file that this one stands for, as indices into `Graph::sources`.
+  std::vector<std::uint32_t> sources = {};
+  /// It only prepares attention masks or RoPE tables.
+  bool auxiliary = false;
 
   template <typename Detail>
   const Detail* get() const {
     return std::get_if<Detail>(&detail);
   }
+};
+
+/// A node as the model's file has it.
+struct SourceNode {
+  std::string name;
+  std::string type;
 };
 
 /// A run of consecutive nodes that stands for every layer equal to it.
@@ -109,6 +121,9 @@ struct ModelInfo {
   bool has_text = true;
   Count context_limit = 0;
   Count tokens_per_image = 0;
+  /// Op types that could not be sized or costed, and how many source nodes are uncosted for it.
+  std::vector<std::string> unknown_ops;
+  Count uncovered_nodes = 0;
   std::vector<std::string> warnings;
 };
 
@@ -122,7 +137,15 @@ struct Graph {
   std::vector<Layer> layers;
   std::vector<TensorId> inputs;
   std::vector<TensorId> outputs;
+  std::vector<SourceNode> sources;
 
+  /// Whether it was read op by op from a file, rather than built from a config's templates.
+  bool is_flat() const { return info.source != "config"; }
+  /// The share of the source nodes that are costed.
+  double coverage() const {
+    return sources.empty() ? 1
+                           : 1 - info.uncovered_nodes.real() / static_cast<double>(sources.size());
+  }
   TensorId add(Tensor tensor);
   std::span<const Node> nodes_of(const Block& block) const {
     return std::span(nodes).subspan(block.begin, block.end - block.begin);

@@ -62,7 +62,8 @@ enum class Function : std::uint8_t {
   Cos,
   Max,
   Min,
-  Order,  ///< Less, greater, and their "or equal" forms.
+  Less,  ///< Greater is this with its operands swapped.
+  LessEqual,
   Equal,
   Logic,
   Where,
@@ -111,6 +112,9 @@ std::string_view name_of(Function function);
 
 /// Whether the op multiplies matrices.
 inline bool is_contraction(Op op) { return op <= Op::Indexer; }
+
+/// Two products and a sum turn each element.
+inline constexpr Count rope_flops = 3;
 
 /// FLOPs per element, counting each arithmetic step and each exp, erf or tanh as one.
 /// A norm's scale and shift are not included.

@@ -90,8 +90,8 @@ std::vector<Matrix> quantizable_matrices(const Graph& graph) {
   std::vector<Matrix> matrices;
   for (NodeId at = 0; at < graph.nodes.size(); ++at) {
     const Node& node = graph.nodes[at];
-    const bool converts = node.op == Op::Linear || node.op == Op::Experts ||
-                          (node.op == Op::Conv && graph.info.source != "config");
+    const bool converts =
+        node.op == Op::Linear || node.op == Op::Experts || (node.op == Op::Conv && graph.is_flat());
     if (!converts || routes[node.outputs[0]]) continue;
     for (const TensorId id : node.inputs) {
       const Tensor& weight = graph.tensors[id];
@@ -111,15 +111,25 @@ void set_weight_dtype(Graph& graph, std::string_view name) {
   bool converted = false;
   for (const Matrix& matrix : quantizable_matrices(graph)) {
     const Node& node = graph.nodes[matrix.node];
+    if (graph.tensors[matrix.tensor].values > Step().elements(graph.tensors[matrix.tensor].shape)) {
+      throw Error("the model's weights are already packed",
+                  "leave --weight-dtype out, or give the model before quantisation");
+    }
     if (matrix.is_head || graph.blocks[graph.tensors[matrix.tensor].block].tower) continue;
     if (graph.info.quantization == "mxfp4" && node.op != Op::Experts) continue;
     for (const TensorId id : {matrix.tensor, graph.storage_of(matrix.tensor)}) {
       Tensor& weight = graph.tensors[id];
       weight.format = format;
-      if (graph.info.source == "config" || !node.depth.size) continue;
-      // Files hold weights either way round, and scales run along the summed axis.
+      if (!graph.is_flat() || !node.depth.size) continue;
+
       const Count count = Step().elements(weight.shape);
-      if (count % node.depth.size == 0) weight.shape = {count / node.depth.size, node.depth.size};
+      if (node.op == Op::Experts) continue;
+      if (count % node.depth.size != 0 || !count) continue;
+      // The file's shape stays, so the scales, which run along the summed axis, are a lump sum.
+      const Tensor matrix_form{.shape = {count / node.depth.size, node.depth.size},
+                               .format = format};
+      weight.format = {.dtype = format.dtype, .compute = format.compute};
+      weight.format.lump_bytes = bytes(matrix_form, Step()) - bytes(weight, Step());
     }
     converted = true;
   }

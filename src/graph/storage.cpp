@@ -39,7 +39,8 @@ Parameters count_parameters(const Graph& graph) {
   for (TensorId id = 0; id < graph.tensors.size(); ++id) {
     const Tensor& tensor = graph.tensors[id];
     if (tensor.kind != Kind::Weight || tensor.view_of != no_tensor) continue;
-    const Count count = elements(tensor, whole) * counts[tensor.block];
+    const Count count =
+        (tensor.values ? tensor.values : elements(tensor, whole)) * counts[tensor.block];
     parameters.total += count;
     if (graph.blocks[tensor.block].tower) continue;
     parameters.text += count;

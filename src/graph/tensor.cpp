@@ -35,7 +35,7 @@ Count bytes(const Tensor& tensor, const Step& step) {
 
 Count bytes(const Tensor& tensor, const Step& step, Count elements) {
   const Format& format = tensor.format;
-  const Count values = packed_bytes(elements, format.dtype);
+  const Count values = packed_bytes(elements, format.dtype) + format.lump_bytes;
   if (format.scale_bits == 0 && !format.extra_bytes) return values;
   const std::span<const Dim> shape = tensor.shape;
   if (shape.size() < 2) return values + format.extra_bytes;

@@ -24,6 +24,8 @@ struct Format {
   Count block_columns = 0;  ///< 0 is the whole row.
   Count extra_bytes = 0;    ///< Per matrix: global scales, code books.
 
+  Count lump_bytes = 0;  ///< For the whole tensor: scales or indices that a file keeps apart.
+
   bool operator==(const Format&) const = default;
 };
 
@@ -41,6 +43,13 @@ enum class Kind : std::uint8_t {
 /// except with `Fixed`, where it is the whole. A window and a chunk both stop at `Tensor::limit`.
 enum class Growth : std::uint8_t { Fixed, Full, Window, Chunk };
 
+/// Where a mask over [queries, keys] changes value: between key - query = d and d + 1.
+/// A causal mask has one such diagonal, and a sliding window has two.
+struct Diagonals {
+  std::int64_t low;
+  std::int64_t high;
+};
+
 struct Tensor {
   /// In a block template, "{}" stands for the layer's number.
   std::string name;
@@ -53,6 +62,12 @@ struct Tensor {
   TensorId view_of = no_tensor;
   /// The block that owns it: it is stored once for each layer of that block.
   std::uint32_t block = 0;
+  /// How many values a weight holds, if not one per element: more if they are packed into bytes,
+  /// fewer if it is sparse or broadcast.
+  Count values = 0;
+  std::optional<Diagonals> diagonals = std::nullopt;
+  bool bounded = false;  ///< Its size depends on data, and its shape is an upper bound.
+  bool listed = false;   ///< Its name and shape are those of a tensor in the model's file.
 
   bool is_stored() const { return kind == Kind::Weight || kind == Kind::Buffer; }
   /// Whether its value is the same for every input.

@@ -4,9 +4,6 @@
 namespace ridgeline::hf {
 namespace {
 
-// Two products and a sum turn each element.
-constexpr Count rope_flops = 3;
-
 void rotate(Builder& b, std::string_view row, const std::vector<TensorId*>& tensors,
             Rotation rotation, Count extra_flops = 0) {
   Node node{.op = Op::RoPE,
@@ -27,7 +24,8 @@ TensorId add_cache(Builder& b, const Attention& attention) {
   Tensor& cache = b.graph().tensors[id];
   cache.limit = attention.window;
   const bool slides = attention.mask == Mask::Sliding || attention.mask == Mask::Band;
- cache.growth = attention.cross ? Growth::Fixed : slides ? Growth::Window
+  cache.growth = attention.cross                   ? Growth::Fixed
+                 : slides                          ? Growth::Window
                  : attention.mask == Mask::Chunked ? Growth::Chunk
                                                    : Growth::Full;
   return id;

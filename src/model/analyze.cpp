@@ -44,17 +44,38 @@ DeviceVerdict place_on(Analysis& analysis, const Device& device) {
   return verdict;
 }
 
+void list_tensors(Analysis& analysis, const Graph& graph, bool with_shapes) {
+  if (with_shapes && !graph.is_flat()) {
+    throw Error("--tensors lists the tensors of a file, and a config has none",
+                "leave --tensors out");
+  }
+  if (with_shapes) analysis.tensors.emplace();
+  for (const Tensor& tensor : graph.tensors) {
+    if (tensor.listed && tensor.bounded) analysis.bounded_tensors.push_back(tensor.name);
+    if (tensor.listed && with_shapes) analysis.tensors->emplace_back(tensor.name, tensor.shape);
+  }
+}
+
 }  // namespace
 
 Analysis analyze(const Model& model, const AnalyzeOptions& options) {
   const Graph& graph = model.graph;
+  const Graph& shown = model.source_graph ? *model.source_graph : graph;
   try {
-    Analysis analysis{.model = graph.info,
-                      .step = model.step,
-                      .parameters = count_parameters(graph),
-                      .rows = make_rows(graph, model.step),
-                      .totals = cost(graph, model.step),
-                      .storage = storage(graph, model.step)};
+    Analysis analysis{
+        .model = graph.info,
+        .step = model.step,
+        .parameters = count_parameters(graph),
+        .rows = model.source_graph ? source_rows(shown, model.step) : make_rows(graph, model.step),
+        .totals = cost(shown, model.step),
+        .storage = storage(graph, model.step),
+        .inputs = model.inputs,
+        .sources = graph.sources,
+        .lists_sources = model.source_graph.has_value(),
+        .coverage = graph.coverage()};
+    if (model.source_graph)
+      analysis.storage.activation_bytes = peak_activation_bytes(shown, model.step);
+    list_tensors(analysis, shown, options.tensors);
     if (options.device) analysis.verdict = place_on(analysis, *options.device);
     return analysis;
   } catch (const Error& error) {

@@ -10,6 +10,7 @@ namespace ridgeline {
 
 struct AnalyzeOptions {
   std::optional<Device> device = std::nullopt;
+  bool tensors = false;  ///< List the shape of every tensor in the model's file.
 };
 
 /// The whole step on one device.
@@ -29,6 +30,14 @@ struct Analysis {
   Cost totals;
   Storage storage;
   std::optional<DeviceVerdict> verdict;
+
+  // Of a model that was read op by op.
+  std::vector<std::string> inputs;
+  std::vector<SourceNode> sources;
+  bool lists_sources = false;  ///< Each row is one source node.
+  double coverage = 1;
+  std::vector<std::string> bounded_tensors;
+  std::optional<std::vector<std::pair<std::string, Shape>>> tensors;
 };
 
 Analysis analyze(const Model& model, const AnalyzeOptions& options = {});

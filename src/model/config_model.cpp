@@ -62,6 +62,11 @@ void check_step(Graph& graph, const Step& step, const Query& query) {
 }  // namespace
 
 Model config_model(const Json& config, const Location& location, const Query& query) {
+  if (!query.shapes.empty() || !query.dims.empty() || query.source_nodes) {
+    throw Error(fmt::format("--shape, --dim and --nodes are for ONNX files, but {} is a config",
+                            location.path),
+                "size a config with --input-tokens, --cached-tokens and --batch-size");
+  }
   hf::ReadOptions options{.as_family = query.as_family,
                           .quantize = query.weight_dtype.empty(),
                           .encoder_tokens = query.encoder_tokens,

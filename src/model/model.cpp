@@ -5,6 +5,8 @@
 #include "ridgeline/core/log.hpp"
 #include "ridgeline/graph/precision.hpp"
 #include "ridgeline/model/config_model.hpp"
+#include "ridgeline/model/file_model.hpp"
+#include "ridgeline/onnx/reader.hpp"
 
 namespace ridgeline {
 namespace {
@@ -15,13 +17,22 @@ Model read_content(std::string_view content, const Location& location, const Que
     throw Error(location.path + " is a Git LFS pointer, not the model",
                 "run 'git lfs pull' in its repository, or download the file itself");
   }
+  if (onnx::resembles_model(content)) return onnx_model(content, location, query);
+  if (!Json::resembles(content)) {
+    throw Error(
+        location.path + " is neither JSON nor an ONNX model",
+        "give a config.json or an ONNX file; for a checkpoint, give the config.json beside it");
+  }
   return config_model(Json::parse(content, location.path), location, query);
 }
 
 Model read_model(std::string_view content, const Location& location, const Query& query) {
   Model model = read_content(content, location, query);
-  if (!query.weight_dtype.empty()) set_weight_dtype(model.graph, query.weight_dtype);
-  if (!query.kv_dtype.empty()) set_kv_dtype(model.graph, query.kv_dtype);
+  for (Graph* graph : {&model.graph, model.source_graph ? &*model.source_graph : nullptr}) {
+    if (graph != nullptr && !query.weight_dtype.empty())
+      set_weight_dtype(*graph, query.weight_dtype);
+    if (graph != nullptr && !query.kv_dtype.empty()) set_kv_dtype(*graph, query.kv_dtype);
+  }
   log(LogLevel::Info,
       fmt::format("read {} as {}: {} nodes in {} blocks", location.path, model.graph.info.source,
                   model.graph.nodes.size(), model.graph.blocks.size()));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,12 +22,19 @@ struct Query {
   std::string kv_dtype = {};
   std::string as_family = {};
   std::string file = {};  ///< The file to read within a folder or Hub repository.
+  /// For an ONNX file: the shapes of inputs, and the sizes of named dimensions.
+  std::vector<std::pair<std::string, std::vector<Count>>> shapes = {};
+  std::vector<std::pair<std::string, Count>> dims = {};
+  bool source_nodes = false;  ///< Keep the graph as the file has it, beside the lifted one.
 };
 
 /// A graph, and the step that it is asked about.
 struct Model {
   Graph graph;
   Step step;
+  std::optional<Graph> source_graph = std::nullopt;
+  /// As in "input_ids [1, 128]", for a model whose inputs have fixed shapes.
+  std::vector<std::string> inputs = {};
 };
 
 /// `source` is a file, a folder or a Hub id. A file's content decides how it is read.

@@ -11,6 +11,12 @@ namespace {
 std::string describe_step(const Analysis& analysis) {
   const Step& step = analysis.step;
   std::vector<std::string> parts;
+  if (analysis.model.source != "config") {
+    const std::size_t shown = std::min<std::size_t>(analysis.inputs.size(), 4);
+    const std::size_t more = analysis.inputs.size() - shown;
+    return "Inputs: " + join(std::span(analysis.inputs).first(shown)) +
+           (more > 0 ? fmt::format(" and {} more", more) : "");
+  }
   if (analysis.model.has_text) {
     for (const Group& group : step.groups()) {
       parts.push_back(fmt::format("{} with {} cached and {}", plural(group.count, "sequence"),
@@ -69,8 +75,14 @@ Section rows_section(const Analysis& analysis) {
       ambiguous[row.name] = true;
   }
   for (const Row& row : analysis.rows) {
-    add(ambiguous[row.name] && !row.detail.empty() ? fmt::format("{} ({})", row.name, row.detail)
-                                                   : row.name,
+    const bool detailed = (ambiguous[row.name] || analysis.lists_sources) && !row.detail.empty();
+    add(fmt::format("{}{}{}", row.name,
+                    !detailed              ? ""
+                    : row.detail[0] == '[' ? " " + row.detail
+                                           : " (" + row.detail + ")",
+                    row.bounded            ? " (at most)"
+                    : row.op == Op::Opaque ? " (not costed)"
+                                           : ""),
         row.out_of == 1 ? "1" : fmt::format("{} / {}", row.count, row.out_of), row);
   }
   add("Total (rows x blocks)", "",
@@ -110,6 +122,12 @@ Section verdict_section(const DeviceVerdict& verdict, Count needed) {
                           device.efficiency.calibrated ? "calibrated" : "estimated"),
               fmt::format("Memory: {}, {} of {}", verdict.fits ? "fits" : "does not fit",
                           format_bytes(needed), format_bytes(device.memory_bytes))}};
+}
+
+Section tensors_section(const Analysis& analysis) {
+  Section table{.columns = {{"Tensor"}, {"Shape"}}};
+  for (const auto& [name, shape] : *analysis.tensors) table.rows.push_back({name, describe(shape)});
+  return table;
 }
 
 Section exact_rows(const Analysis& analysis) {
@@ -154,6 +172,7 @@ std::string render(const Analysis& analysis, OutputFormat format, bool colour) {
                     storage_section(analysis.storage)};
   if (analysis.verdict)
     document.push_back(verdict_section(*analysis.verdict, analysis.storage.total_bytes()));
+  if (analysis.tensors) document.push_back(tensors_section(analysis));
   // A page is read apart from the terminal that showed the warnings.
   if (format != OutputFormat::Table && !analysis.model.warnings.empty()) {
     document.push_back({.title = "Warnings", .lines = analysis.model.warnings});

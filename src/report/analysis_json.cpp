@@ -58,6 +58,11 @@ JsonOutput layers_json(const Analysis& analysis) {
       add_timing(json, row.timing);
       json["share"] = row.share;
     }
+    if (!analysis.sources.empty()) {
+      json["bounded"] = row.bounded;
+      JsonOutput& nodes = json["nodes"] = JsonOutput::array();
+      for (const std::uint32_t source : row.sources) nodes.push_back(analysis.sources[source].name);
+    }
     layers.push_back(std::move(json));
   }
   return layers;
@@ -84,6 +89,19 @@ JsonOutput storage_json(const Storage& storage) {
           {"total_bytes", storage.total_bytes()}};
 }
 
+// Names are unique, so they are appended without the search that makes an ordered object quadratic.
+JsonOutput tensors_json(const Analysis& analysis) {
+  JsonOutput json = JsonOutput::object();
+  auto& entries = json.get_ref<JsonOutput::object_t&>();
+  entries.reserve(analysis.tensors->size());
+  for (const auto& [name, shape] : *analysis.tensors) {
+    JsonOutput dims = JsonOutput::array();
+    for (const Dim& dim : shape) dims.push_back(dim.size.value());
+    entries.emplace_back(name, std::move(dims));
+  }
+  return json;
+}
+
 JsonOutput verdict_json(const DeviceVerdict& verdict) {
   const Device& device = verdict.device;
   return {{"name", device.name},
@@ -107,7 +125,10 @@ std::string to_json(const Analysis& analysis) {
   json["totals"] = totals_json(analysis);
   json["storage"] = storage_json(analysis.storage);
   if (analysis.verdict) json["device"] = verdict_json(*analysis.verdict);
-  json["unknown_ops"] = JsonOutput::array();
+  if (analysis.tensors) json["tensors"] = tensors_json(analysis);
+  json["bounded_tensors"] = analysis.bounded_tensors;
+  json["unknown_ops"] = analysis.model.unknown_ops;
+  json["coverage"] = analysis.coverage;
   json["warnings"] = analysis.model.warnings;
   return json_text(json);
 }

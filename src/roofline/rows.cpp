@@ -11,6 +11,10 @@ namespace {
 
 std::string detail_of(const Graph& graph, const Node& node) {
   if (const auto* attention = node.get<Attention>()) return describe_mask(*attention);
+  if (graph.is_flat() && !node.outputs.empty() && node.name.find(" - ") == std::string::npos) {
+    return node.auxiliary ? ""
+                          : replace_all(describe(graph.tensors[node.outputs[0]].shape), ", ", "x");
+  }
   if (node.op == Op::Activation || node.op == Op::ActMul)
     return std::string(name_of(node.function));
   for (const TensorId id : node.inputs) {
@@ -19,14 +23,6 @@ std::string detail_of(const Graph& graph, const Node& node) {
       return std::string(name_of(weight.format.dtype));
   }
   return "";
-}
-
-Row row_of(const Graph& graph, const Node& node, const Step& step) {
-  return {.name = node.name,
-          .op = node.op,
-          .detail = detail_of(graph, node),
-          .cost = cost(graph, node, step),
-          .dtype = compute_dtype(graph, node)};
 }
 
 // Equal rows add their counts. The others go in after the row they followed in their own block;
@@ -65,7 +61,20 @@ void merge_rows(std::vector<Row>& rows, std::size_t stack_begin, std::vector<Row
 
 }  // namespace
 
+Row row_of(const Graph& graph, const Node& node, const Step& step) {
+  const auto bounded = [&](TensorId id) { return graph.tensors[id].bounded; };
+  return {.name = node.name,
+          .op = node.op,
+          .detail = detail_of(graph, node),
+          .cost = cost(graph, node, step),
+          .dtype = compute_dtype(graph, node),
+          .bounded = std::ranges::any_of(node.inputs, bounded) ||
+                     std::ranges::any_of(node.outputs, bounded),
+          .sources = node.sources};
+}
+
 std::vector<Row> make_rows(const Graph& graph, const Step& step) {
+  if (graph.is_flat()) return folded_rows(graph, step);
   const auto counts = graph.block_counts();
   std::map<std::string, Count> stack_sizes;
   for (std::size_t id = 0; id < graph.blocks.size(); ++id)

@@ -20,10 +20,22 @@ struct Row {
   Timing timing;     ///< Of one of them; set only with a device.
   double share = 0;  ///< Of the step's floor time, for all of them.
 
+  bool bounded = false;  ///< A size in it depends on data, so its cost is an upper bound.
+  /// The source nodes of all of them, as indices into `Graph::sources`.
+  std::vector<std::uint32_t> sources = {};
+
   double intensity() const { return cost.bytes() ? cost.flops.real() / cost.bytes().real() : 0; }
 };
 
 /// The rows of `step` in execution order. Nodes that do nothing in it have none.
 std::vector<Row> make_rows(const Graph& graph, const Step& step);
+
+/// What `make_rows` gives for a flat graph: runs of rows that repeat are shown once, with a count.
+std::vector<Row> folded_rows(const Graph& graph, const Step& step);
+
+/// One row for each source node of a graph that has not been lifted.
+std::vector<Row> source_rows(const Graph& graph, const Step& step);
+
+Row row_of(const Graph& graph, const Node& node, const Step& step);
 
 }  // namespace ridgeline

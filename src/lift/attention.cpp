@@ -1,0 +1,210 @@
+// What surrounds an attention node and belongs to it: splitting and repeating heads, scaling,
+// appending to the cache, and merging the heads again.
+#include <algorithm>
+
+#include "ridgeline/lift/attention_match.hpp"
+#include "ridgeline/lift/passes.hpp"
+
+namespace ridgeline::lifting {
+namespace {
+
+// A query, key or value, followed back to where it was last computed.
+struct Operand {
+  TensorId fresh;
+  TensorId past = no_tensor;
+  Count elements;               // Before heads are repeated, with the past.
+  std::vector<TensorId> chain;  // Every form that holds those same elements.
+};
+
+// The input of the graph that `id` shows, if it shows one.
+TensorId past_input(const Rewriter& g, TensorId id) {
+  const TensorId origin = g.origin(id);
+  const Kind kind = g.tensor(origin).kind;
+  const bool given =
+      g.producer(origin) == no_node && (kind == Kind::Input || kind == Kind::KvCache);
+  return given && g.tensor(origin).shape.size() >= 3 ? origin : no_tensor;
+}
+
+// The operand of a node that does nothing to attention's inputs but move or scale them.
+TensorId moved_operand(const Rewriter& g, NodeId id) {
+  const Node& node = g.node(id);
+  if (g.is_transparent(id))
+    return g.elements(node.inputs[0]) <= g.elements(node.outputs[0]) ? node.inputs[0] : no_tensor;
+  if (node.inputs.size() != 2) return no_tensor;
+  for (const TensorId input : node.inputs) {
+    const TensorId other = g.other_input(id, input);
+    const bool scales = (node.function == Function::Mul || node.function == Function::Div) &&
+                        g.is_scalar(other) && !g.tensor(other).is_stored();
+    if (scales || (node.function == Function::Concat && g.elements(other) == 0 &&
+                   past_input(g, other) == no_tensor))
+      return input;
+  }
+  return no_tensor;
+}
+
+Operand follow_operand(const Rewriter& g, TensorId id) {
+  Operand operand{.fresh = id, .elements = g.elements(id), .chain = {id}};
+  for (int step = 0; step < 24 && g.producer(operand.fresh) != no_node; ++step) {
+    const NodeId maker = g.producer(operand.fresh);
+    const Node& node = g.node(maker);
+    const bool appends =
+        (node.function == Function::Concat && node.inputs.size() == 2) || node.op == Op::Scatter;
+    TensorId next = moved_operand(g, maker);
+    if (appends && operand.past == no_tensor && node.inputs.size() > 1 &&
+        past_input(g, node.inputs[0]) != no_tensor) {
+      operand.past = past_input(g, node.inputs[0]);
+      next = node.inputs[1];
+    }
+    if (next == no_tensor) break;
+    operand.fresh = next;
+    if (operand.past != no_tensor) continue;
+    if (g.elements(next) < operand.elements) operand.chain.clear();
+    operand.elements = g.elements(next);
+    operand.chain.push_back(next);
+  }
+  return operand;
+}
+
+// The outputs of the graph that show one of `chain`.
+std::vector<TensorId> presents_of(const Rewriter& g, std::vector<TensorId> chain) {
+  for (std::size_t i = 0; i < chain.size() && i < 64; ++i) {
+    for (const NodeId reader : g.consumers(chain[i])) {
+      const bool stacks =
+          g.is(reader, Op::Copy, Function::Concat) && g.is_output(g.node(reader).outputs[0]);
+      if (!g.is_transparent(reader) && !stacks) continue;
+      if (std::ranges::count(chain, g.node(reader).outputs[0]) == 0)
+        chain.push_back(g.node(reader).outputs[0]);
+    }
+  }
+  std::erase_if(chain, [&](TensorId id) {
+    return !g.is_output(id) || g.tensor(id).kind != Kind::Activation;
+  });
+  return chain;
+}
+
+// Gives the node caches of its own in place of the graph's past inputs and present outputs.
+void attach_cache(Rewriter& g, Node& node, Attention& attention,
+                  const std::array<Operand, 3>& operands, std::vector<TensorId>& presents) {
+  const Operand& key = operands[1];
+  attention.cache_dtype = g.tensor(key.past != no_tensor ? key.past : key.chain[0]).format.dtype;
+  const bool given =
+      past_input(g, key.fresh) != no_tensor && past_input(g, operands[2].fresh) != no_tensor &&
+      g.producer(operands[0].fresh) != no_node && g.tensor(g.origin(key.fresh)).shape.size() == 4;
+  if (given || (key.past != no_tensor && g.tensor(key.past).kind == Kind::KvCache &&
+                g.tensor(key.past).shape.size() < 5)) {
+    attention.cache = CacheUse::Read;
+    attention.cross = given;
+    for (const Operand& operand : {key, operands[2]}) {
+      if (given) g.edit(g.origin(operand.fresh)).kind = Kind::KvCache;
+    }
+    return;
+  }
+  if (key.past == no_tensor &&
+      (presents_of(g, key.chain).empty() || presents_of(g, operands[2].chain).empty()))
+    return;
+  attention.cache = CacheUse::Append;
+  for (const Operand& operand : {key, operands[2]}) {
+    const TensorId cache = g.add({.shape = {operand.elements},
+                                  .format = {.dtype = attention.cache_dtype},
+                                  .kind = Kind::KvCache});
+    node.outputs.push_back(cache);
+    for (const TensorId present : presents_of(g, operand.chain)) {
+      g.redirect_output(present, cache);
+      presents.push_back(present);
+    }
+    if (operand.past == no_tensor) continue;
+    g.edit(operand.past).kind = Kind::KvCache;
+    g.edit(operand.past).view_of = cache;
+    node.inputs.push_back(operand.past);
+  }
+}
+
+// Keys that do not come from what the queries come from.
+bool is_cross(const Rewriter& g, const Node& node) {
+  const TensorId queried = g.data_input(projection_of(g, node.inputs[0]));
+  const NodeId key_projection = projection_of(g, node.inputs[1]);
+  TensorId keyed = g.data_input(key_projection);
+  if (key_projection == no_node || projection_of(g, node.inputs[0]) == no_node) return false;
+  for (int step = 0; step < 4 && keyed != no_tensor && queried != no_tensor; ++step) {
+    if (g.origin(keyed) == g.origin(queried)) return false;
+    keyed = g.data_input(g.source(keyed));
+  }
+  return keyed != no_tensor || queried != no_tensor || g.data_input(key_projection) != no_tensor;
+}
+
+void read_mask(const Rewriter& g, const Node& node, Attention& attention) {
+  const Lengths& lengths = *attention.lengths;
+  if (attention.cross || lengths.keys < lengths.queries) return;
+  const std::int64_t past = (lengths.keys - lengths.queries).value();
+  for (const TensorId mask : std::span(node.inputs).subspan(3)) {
+    const auto diagonals = g.tensor(mask).diagonals;
+    if (!diagonals || (diagonals->high != 0 && diagonals->high != past)) continue;
+    const bool window =
+        diagonals->low < std::min<std::int64_t>(diagonals->high, past) && diagonals->high == past;
+    if (attention.mask == Mask::None) attention.mask = Mask::Causal;
+    if (!window) continue;
+    attention.mask = Mask::Sliding;
+    attention.window = diagonals->high - diagonals->low;
+  }
+  // Keeping keys for later steps is sound only if no token sees those after it.
+  if (attention.mask == Mask::None && attention.cache != CacheUse::None)
+    attention.mask = Mask::Causal;
+}
+
+// The last copy that merges the heads again, or the node's own result.
+TensorId merged_result(const Rewriter& g, TensorId result, std::vector<NodeId>& absorbed) {
+  std::vector<NodeId> walked;
+  TensorId at = result;
+  for (NodeId next = g.sole_consumer(at); walked.size() < 6 && g.is_transparent(next);
+       next = g.sole_consumer(at)) {
+    if (g.is(next, Op::Quantize) || g.elements(g.node(next).outputs[0]) != g.elements(at) ||
+        g.node(next).outputs.size() != 1)
+      break;
+    walked.push_back(next);
+    at = g.node(next).outputs[0];
+    if (g.is(next, Op::View)) continue;
+    absorbed = walked;
+    result = at;
+  }
+  return result;
+}
+
+void complete_attention(Rewriter& g, NodeId id) {
+  Node node = g.node(id);
+  Attention attention = *node.get<Attention>();
+  const std::array operands{follow_operand(g, node.inputs[0]), follow_operand(g, node.inputs[1]),
+                            follow_operand(g, node.inputs[2])};
+  const Lengths lengths = *attention.lengths;
+  const bool fused_cache = attention.cache != CacheUse::None;
+  const Count per_head = lengths.sequences.size * lengths.keys * attention.head_size;
+  if (!fused_cache && per_head && operands[1].elements % per_head == 0) {
+    attention.kv_heads = max(min(operands[1].elements / per_head, attention.kv_heads.size), 1);
+  }
+  for (std::size_t i = 0; i < 3; ++i) node.inputs[i] = operands[i].fresh;
+  attention.cross = is_cross(g, node);
+  std::vector<TensorId> presents;
+  if (!fused_cache) attach_cache(g, node, attention, operands, presents);
+  read_mask(g, node, attention);
+  std::vector<NodeId> absorbed;
+  node.outputs[0] = merged_result(g, node.outputs[0], absorbed);
+  node.detail = attention;
+  g.replace(id, std::move(node), absorbed);
+  for (const TensorId present : presents) g.prune(present, id);
+}
+
+}  // namespace
+
+void lift_attention(Rewriter& g) {
+  for (NodeId id = 0; id < g.size(); ++id) {
+    if (g.is(id, Op::Softmax) && g.node(id).function == Function::None &&
+        !g.node(id).outputs.empty())
+      fuse_attention(g, id);
+    const Attention* attention = g.node(id).get<Attention>();
+    if (attention != nullptr && attention->lengths && g.node(id).inputs.size() >= 3 &&
+        !g.node(id).outputs.empty()) {
+      complete_attention(g, id);
+    }
+  }
+}
+
+}  // namespace ridgeline::lifting

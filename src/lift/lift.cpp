@@ -1,0 +1,23 @@
+#include "ridgeline/lift/lift.hpp"
+
+#include "ridgeline/lift/passes.hpp"
+
+namespace ridgeline {
+
+// Each stage relies on those before it having put their parts out of the way.
+Graph lift(Graph graph) {
+  lifting::Rewriter rewriter(graph);
+  lifting::lift_quantization(rewriter);
+  lifting::lift_biases(rewriter);
+  lifting::lift_norms(rewriter);
+  lifting::lift_rope(rewriter);
+  lifting::lift_attention(rewriter);
+  lifting::lift_activations(rewriter);
+  lifting::merge_projections(rewriter);
+  rewriter.finish();
+  lifting::mark_auxiliary(graph);
+  lifting::name_nodes(graph);
+  return graph;
+}
+
+}  // namespace ridgeline

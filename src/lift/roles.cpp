@@ -1,0 +1,166 @@
+// What each lifted node is for, from its neighbours.
+#include <algorithm>
+
+#include "ridgeline/core/format.hpp"
+#include "ridgeline/lift/passes.hpp"
+
+namespace ridgeline::lifting {
+namespace {
+
+// Whether operand `i` of a node is a mask or a table, and not the data that flows through it.
+bool is_side_input(const Graph& graph, const Node& node, std::size_t i) {
+  const Tensor& input = graph.tensors[node.inputs[i]];
+  if (node.op == Op::Attention) return i >= 3 && input.kind != Kind::KvCache;
+  if (node.op != Op::RoPE || i == 0) return false;
+  return node.results == 1 || i + 1 < node.inputs.size();
+}
+
+std::string generic_name(const Graph& graph, const Node& node) {
+  const std::string function(name_of(node.function));
+  const auto* kernel = node.get<Kernel>();
+  if (node.op == Op::Pool)
+    return node.function == Function::Max    ? "MaxPool"
+           : node.function == Function::Mean ? "AvgPool"
+                                             : "LpPool";
+  if (kernel != nullptr) {
+    const auto size = std::vector(
+        static_cast<std::size_t>(std::min<std::int64_t>(kernel->rank.value(), 3)), kernel->size);
+    const bool square =
+        kernel->rank == 2 &&
+        (node.depth.size % (kernel->size * kernel->size + (kernel->size ? 0 : 1))) == 0;
+    return fmt::format("{}{}{}", kernel->groups > 1 ? "Grouped" : "", name_of(node.op),
+                       square ? " " + join(size, "x") : "");
+  }
+  if (node.op == Op::Reduce) return "Reduce" + function;
+  if (node.op == Op::Embedding)
+    return node.function == Function::Sum ? "EmbeddingBag" : "Embedding";
+  const bool by_source = node.op == Op::Select || node.op == Op::Recurrent || node.op == Op::Scan ||
+                         node.op >= Op::Control ||
+                         (function.empty() && (node.op == Op::Elementwise || node.op == Op::Copy));
+  if (by_source && !node.sources.empty()) return graph.sources[node.sources.back()].type;
+  return function.empty() || node.op == Op::ActMul ? std::string(name_of(node.op)) : function;
+}
+
+class Namer {
+ public:
+  explicit Namer(Graph& graph) : graph_(graph), flow_(graph) {}
+
+  void name_all() {
+    for (NodeId id = 0; id < graph_.nodes.size(); ++id) {
+      if (flow_.is(id, Op::Attention) && flow_.node(id).inputs.size() >= 3) name_attention(id);
+      if (flow_.is(id, Op::Activation) || flow_.is(id, Op::ActMul)) name_mlp(id);
+    }
+    for (Node& node : graph_.nodes) {
+      if (node.name.empty()) node.name = generic_name(graph_, node);
+    }
+  }
+
+ private:
+  void name(NodeId id, std::string_view row) {
+    if (id != no_node && graph_.nodes[id].name.empty())
+      graph_.nodes[id].name = fmt::format("{} - {}", section_, row);
+  }
+  void name_norm(NodeId id) {
+    if (flow_.is(id, Op::Norm)) name(id, name_of(flow_.node(id).function));
+  }
+  NodeId before(NodeId id) const {
+    const TensorId input = flow_.data_input(id);
+    return input == no_tensor ? no_node : flow_.source(input);
+  }
+  NodeId after(NodeId id) const {
+    return id == no_node || flow_.node(id).outputs.empty() ? no_node
+                                                           : flow_.sink(flow_.node(id).outputs[0]);
+  }
+
+  // A norm belongs to the sublayer it feeds if nothing else reads it, and otherwise to the one
+  // before.
+  void name_residual(NodeId first, NodeId last) {
+    if (const NodeId norm = before(first); flow_.is(norm, Op::Norm) && after(norm) == first)
+      name_norm(norm);
+    NodeId next = after(last);
+    if (flow_.is(next, Op::Elementwise, Function::Add)) {
+      name(next, "ResidualAdd");
+      next = after(next);
+    }
+    if (flow_.is(next, Op::Norm) && after(next) == no_node) name_norm(next);
+  }
+
+  void name_attention(NodeId id) {
+    const Node& node = flow_.node(id);
+    section_ = node.get<Attention>()->cross ? "CrossAttn" : "Attn";
+    name(id, "SDPA");
+    std::array<NodeId, 3> projections{};
+    for (std::size_t i = 0; i < 3; ++i) projections[i] = projection_of(flow_, node.inputs[i]);
+    for (std::size_t i = 0; i < 3; ++i) {
+      std::string letters;
+      for (std::size_t j = 0; j < 3; ++j)
+        letters += projections[j] == projections[i] ? std::string(1, "QKV"[j]) : "";
+      name(projections[i], letters + "_Proj");
+      NodeId step = flow_.source(node.inputs[i]);
+      for (int count = 0; count < 2 && projections[i] != no_node &&
+                          (flow_.is(step, Op::RoPE) || flow_.is(step, Op::Norm));
+           ++count) {
+        name(step, flow_.is(step, Op::RoPE) ? "RoPE" : "QK_Norm");
+        step = before(step);
+      }
+    }
+    if (!flow_.is(after(id), Op::Linear)) return;
+    name(after(id), "O_Proj");
+    name_residual(projections[0], after(id));
+  }
+
+  void name_mlp(NodeId id) {
+    const NodeId up = before(id);
+    const NodeId down = after(id);
+    const bool routed = flow_.is(up, Op::Experts) && flow_.is(down, Op::Experts);
+    if (!routed && (!flow_.is(up, Op::Linear) || !flow_.is(down, Op::Linear))) return;
+    const Shape& result = flow_.tensor(flow_.node(down).outputs[0]).shape;
+    if (result.empty() || result.back().size != flow_.node(up).depth.size) return;
+    section_ = "Ffn";
+    const std::string prefix = routed ? "RoutedExp_" : "";
+    const bool gated = flow_.is(id, Op::ActMul);
+    name(up, prefix + (gated ? "GateUp_Proj" : "Up_Proj"));
+    name(id, prefix + (gated ? "ActMul" : "Act"));
+    name(down, prefix + "Down_Proj");
+    name_residual(up, down);
+  }
+
+  Graph& graph_;
+  Flow flow_;
+  std::string_view section_;
+};
+
+}  // namespace
+
+void mark_auxiliary(Graph& graph) {
+  enum Use : std::uint8_t { Data = 1, MaskInput = 2, TableInput = 4, Learned = 8 };
+  std::vector<std::uint8_t> uses(graph.tensors.size());
+  for (const TensorId id : graph.outputs) uses[id] = Data;
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    unsigned use = 0;
+    for (const TensorId id : node->outputs) use |= uses[id];
+    // A product that makes a mask is a learned bias, and work in its own right.
+    node->auxiliary =
+        use != 0 && (use & Data) == 0 && (!is_contraction(node->op) || use == TableInput);
+    if (node->auxiliary) node->name = use == TableInput ? "RoPE_Tables" : "Attention_Mask";
+    if (node->auxiliary && node->op == Op::Linear) node->op = Op::MatMul;
+    for (std::size_t i = 0; i < node->inputs.size(); ++i) {
+      const unsigned side = node->op == Op::RoPE ? TableInput : MaskInput;
+      const unsigned own = node->auxiliary                  ? use
+                           : is_side_input(graph, *node, i) ? side
+                                                            : unsigned{Data};
+      const TensorId id = node->inputs[i];
+      uses[id] |= own;
+      if (graph.tensors[id].is_stored()) uses[graph.storage_of(id)] |= own;
+    }
+  }
+  for (TensorId id = 0; id < graph.tensors.size(); ++id) {
+    Tensor& tensor = graph.tensors[id];
+    const bool fixed = uses[id] == TableInput || (uses[id] == MaskInput && tensor.diagonals);
+    if (fixed && tensor.kind == Kind::Weight) tensor.kind = Kind::Buffer;
+  }
+}
+
+void name_nodes(Graph& graph) { Namer(graph).name_all(); }
+
+}  // namespace ridgeline::lifting

@@ -1,0 +1,107 @@
+#pragma once
+
+#include <deque>
+#include <unordered_map>
+
+#include "ridgeline/onnx/call.hpp"
+#include "ridgeline/onnx/inputs.hpp"
+
+namespace ridgeline::onnx {
+
+/// The names that one graph or body has defined so far.
+struct Scope {
+  Scope(const GraphProto& graph, std::int64_t opset) : graph(graph), opset(opset) {}
+  /// A body, which also sees the names of `outer`.
+  Scope(const GraphProto& body, const Scope& outer)
+      : graph(body),
+        opset(outer.opset),
+        parent(&outer),
+        arguments(outer.arguments),
+        depth(outer.depth + 1) {}
+
+  const Value* find(std::string_view name) const;
+  /// What the file says of a name's type and shape; null if it says nothing.
+  const ValueInfo* declaration(std::string_view name);
+
+  const GraphProto& graph;
+  std::int64_t opset;
+  const Scope* parent = nullptr;
+  std::span<const Attribute> arguments;  ///< Of the function call that this runs in.
+  int depth = 0;
+  std::unordered_map<std::string_view, Value> names;
+  std::unordered_map<std::string_view, ValueInfo> declarations;
+};
+
+/// Runs a model on shapes in place of data, and collects the nodes that it meets.
+/// Functions and branches whose condition is known are inlined; other bodies become one node.
+class Evaluator {
+ public:
+  Evaluator(const ModelProto& model, const std::string& path, Symbols symbols);
+
+  /// Gives `value` a tensor in the graph and a name in `scope`.
+  const Value& define(Scope& scope, std::string_view name, Value value,
+                      Kind kind = Kind::Activation);
+  /// Runs the scope's graph, whose inputs must be defined, and returns its outputs.
+  std::vector<Value> run(Scope& scope);
+  Graph finish();
+
+  FlatBuilder& builder() { return builder_; }
+
+  /// What one run of a body yields, costs and reads from outside.
+  struct BodyRun {
+    std::vector<Value> outputs;
+    Cost cost;
+    std::vector<TensorId> reads;
+    bool looks_up = false;  ///< It reads rows of an embedding table.
+    bool covered = true;    ///< Every node in it was sized.
+  };
+  /// Runs `body` without leaving its nodes in the graph.
+  BodyRun run_aside(const GraphProto& body, const Scope& outer, std::vector<Value> inputs);
+  /// Runs `body` in place of `node`, whose outputs become the body's.
+  void run_inline(const NodeProto& node, Scope& body, Scope& scope);
+
+  /// Records that a node could not be fully costed.
+  void report_gap(const NodeProto& node, const std::string& reason);
+  /// Records that a node's cost depends on data, and is taken at its most.
+  void report_bound(const NodeProto& node);
+  /// For going back on a trial run.
+  std::size_t gap_count() const { return gaps_.size(); }
+  void forget_gaps(std::size_t from) { gaps_.resize(from); }
+
+ private:
+  struct Gap {
+    std::uint32_t source;
+    std::string op_type;  // Empty for a node that only follows another gap.
+    std::string reason;
+  };
+
+  void define_initializer(Scope& scope, std::string_view name, const TensorProto& tensor,
+                          bool from_node);
+  void evaluate(const NodeProto& node, Scope& scope);
+  void dispatch(const NodeProto& node, Scope& scope, const std::vector<const Value*>& inputs);
+  void call_function(const FunctionProto& function, const NodeProto& node,
+                     std::span<const Attribute> attributes, Scope& scope);
+  void probe_bounds(const Rule& rule, Call& call, std::span<const Attribute> attributes);
+  void commit(Call& call, Scope& scope);
+  void make_opaque(const NodeProto& node, Scope& scope, const std::vector<const Value*>& inputs);
+  void place(Value& value, std::string_view name, Kind kind, bool listed);
+  void add(Node node);
+
+  std::map<std::array<std::string_view, 3>, const FunctionProto*> functions_;
+  TensorData data_;
+  Symbols symbols_;
+  FlatBuilder builder_;
+  std::unordered_map<const TensorProto*, Value>
+      body_weights_;  // Stored once, however often a body runs.
+  std::vector<Gap> gaps_;
+  bool bound_reported_ = false;
+  std::uint32_t source_ = 0;
+  std::int64_t budget_;
+};
+
+/// If, Loop, Scan and SequenceMap. Returns false if it inlined a branch, which leaves nothing to
+/// commit.
+bool run_control_flow(Evaluator& evaluator, Call& call, Scope& scope, std::vector<TensorId>& reads);
+bool is_control_flow(const NodeProto& node);
+
+}  // namespace ridgeline::onnx

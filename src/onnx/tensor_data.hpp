@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "ridgeline/core/file.hpp"
+#include "ridgeline/onnx/proto.hpp"
+
+namespace ridgeline::onnx {
+
+/// Values in row-major order. A double holds every size exactly.
+using Values = std::vector<double>;
+
+/// Reads the few small tensors whose values decide shapes, from the model or its external files.
+class TensorData {
+ public:
+  /// `model_path` is empty for a model held in memory, whose external data is then absent.
+  explicit TensorData(std::string model_path) : model_path_(std::move(model_path)) {}
+
+  /// Nothing if the data is absent, short, or of a type that no shape is computed in.
+  std::optional<Values> read(const TensorProto& tensor, Count elements);
+
+ private:
+  std::string_view external_bytes(const TensorProto& tensor);
+
+  std::string model_path_;
+  std::map<std::string_view, std::unique_ptr<MappedFile>> files_;
+};
+
+/// Whether a square matrix has one value up to its diagonal and another above, as a causal mask
+/// does. It gives up on a weight within the first few numbers.
+bool is_lower_triangle(const TensorProto& tensor);
+
+}  // namespace ridgeline::onnx
