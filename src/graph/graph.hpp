@@ -91,6 +91,18 @@ struct SourceNode {
   std::string type;
 };
 
+/// One call of a PyTorch module, as its hooks saw it.
+struct ModuleCall {
+  std::string path;  ///< As in "model.layers.0.mlp"; empty for the model itself.
+  std::string type;
+  std::vector<Shape> inputs;
+  std::vector<Shape> outputs;
+  /// The range of `Graph::sources` that ran inside it.
+  std::uint32_t begin = 0;
+  std::uint32_t end = 0;
+  std::string notes;  ///< What the user's hooks returned, as JSON; empty if nothing.
+};
+
 /// A run of consecutive nodes that stands for every layer equal to it.
 struct Block {
   NodeId begin = 0;
@@ -124,6 +136,7 @@ struct ModelInfo {
   /// Op types that could not be sized or costed, and how many source nodes are uncosted for it.
   std::vector<std::string> unknown_ops;
   Count uncovered_nodes = 0;
+  std::string route;  ///< How a PyTorch module was captured: "fake", "real", "export" or "meta".
   std::vector<std::string> warnings;
 };
 
@@ -138,6 +151,7 @@ struct Graph {
   std::vector<TensorId> inputs;
   std::vector<TensorId> outputs;
   std::vector<SourceNode> sources;
+  std::vector<ModuleCall> modules;  ///< In the order they began.
 
   /// Whether it was read op by op from a file, rather than built from a config's templates.
   bool is_flat() const { return info.source != "config"; }
