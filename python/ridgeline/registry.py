@@ -24,7 +24,7 @@ def register_family(model_type: str, parser: Parser) -> None:
 
 
 def unregister_family(model_type: str) -> None:
-    """Removes a family that `register_family` added."""
+    """Removes a family that `register_family` added, and restores a built-in one it replaced."""
     if _parsers.pop(model_type, None) is None:
         raise Error(f"{model_type!r} was not registered from Python", "check the name")
     _core.unregister_family(model_type)

@@ -13,6 +13,7 @@ namespace {
 struct FamilyRegistry {
   std::mutex mutex;
   std::map<std::string, Parser> parsers;
+  std::map<std::string, Parser> built_in;
 };
 
 FamilyRegistry& family_registry() {
@@ -77,7 +78,15 @@ void register_family(const std::string& model_type, Parser parser) {
 
 void unregister_family(const std::string& model_type) {
   const std::scoped_lock lock(family_registry().mutex);
-  family_registry().parsers.erase(model_type);
+  FamilyRegistry& registry = family_registry();
+  registry.parsers.erase(model_type);
+  if (const auto original = registry.built_in.find(model_type); original != registry.built_in.end())
+    registry.parsers.insert(*original);
+}
+
+Family::Family(const char* model_type, Graph (*parser)(const Config&)) noexcept {
+  const std::scoped_lock lock(family_registry().mutex);
+  family_registry().parsers[model_type] = family_registry().built_in[model_type] = parser;
 }
 
 std::vector<std::string> family_names() {

@@ -13,13 +13,12 @@ using Parser = std::function<Graph(const Config&)>;
 
 /// Makes `parser` the reader of configs with this "model_type", in place of any earlier one.
 void register_family(const std::string& model_type, Parser parser);
+/// Undoes `register_family`. A `Family` of that name comes back.
 void unregister_family(const std::string& model_type);
 
 /// Registers a family as the program starts: `const Family mine("my_model", parse_my_model);`
 struct Family {
-  Family(const char* model_type, Graph (*parser)(const Config&)) noexcept {
-    register_family(model_type, parser);
-  }
+  Family(const char* model_type, Graph (*parser)(const Config&)) noexcept;
 };
 
 /// Every registered "model_type", sorted.

@@ -86,6 +86,15 @@ def test_specs_check_their_fields():
         ridgeline.unregister_family("llama")
 
 
+def test_unregistering_restores_a_built_in_family(tiny):
+    before = ridgeline.analyze(tiny)
+    ridgeline.register_family("llama", lambda config: None)
+    with pytest.raises(ValueError, match="returned NoneType"):
+        ridgeline.analyze(tiny)
+    ridgeline.unregister_family("llama")
+    assert ridgeline.analyze(tiny) == before
+
+
 def test_the_example_runs_and_exits_cleanly(examples):
     script = examples / "custom_family.py"
     done = subprocess.run([sys.executable, script], capture_output=True, text=True)
