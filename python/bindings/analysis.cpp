@@ -1,6 +1,8 @@
 // Results cross into Python as the library's own JSON, so that both always say the same.
 #include "ridgeline/report/analysis.hpp"
 
+#include <nanobind/stl/pair.h>
+
 #include "record.hpp"
 #include "ridgeline/hardware/device_file.hpp"
 
@@ -23,7 +25,10 @@ void bind_query(nb::module_& module) {
       .field("weight_dtype", &Query::weight_dtype)
       .field("kv_dtype", &Query::kv_dtype)
       .field("as_family", &Query::as_family)
-      .field("file", &Query::file);
+      .field("file", &Query::file)
+      .field("shapes", &Query::shapes)
+      .field("dims", &Query::dims)
+      .field("source_nodes", &Query::source_nodes);
 }
 
 void bind_devices(nb::module_& module) {
@@ -64,10 +69,10 @@ void bind_analysis(nb::module_& module) {
   module.def("parse_model", parse_model, "content"_a, "name"_a, "query"_a, Unlocked());
   module.def(
       "analyze",
-      [](const Model& loaded, const std::optional<Device>& device) {
-        return analyze(loaded, {.device = device});
+      [](const Model& loaded, const std::optional<Device>& device, bool tensors) {
+        return analyze(loaded, {.device = device, .tensors = tensors});
       },
-      "model"_a, "device"_a.none(), Unlocked());
+      "model"_a, "device"_a.none(), "tensors"_a = false, Unlocked());
 }
 
 }  // namespace ridgeline::python

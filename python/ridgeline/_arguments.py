@@ -50,6 +50,21 @@ def height_and_width(size: Counts | None, name: str) -> tuple[int, int]:
     return (sides[0], sides[-1]) if sides else (0, 0)
 
 
+def named(values: object, name: str) -> list[tuple[str, Any]]:
+    if values is None:
+        return []
+    if not isinstance(values, Mapping):
+        raise Error(f"{name} is {values!r}", "give a dict whose keys are names")
+    return [(text(key, f"a key of {name}"), value) for key, value in values.items()]
+
+
+def shape(sizes: Any, name: str) -> list[int]:
+    """An empty shape is that of a scalar."""
+    if isinstance(sizes, str | bytes) or not isinstance(sizes, Iterable):
+        raise Error(f"{name} is {sizes!r}", "give its sizes, as in (1, 3, 224, 224)")
+    return [count(size, f"a size in {name}") for size in sizes]
+
+
 def text(value: object, name: str) -> str:
     if value is None:
         return ""

@@ -3,7 +3,7 @@
 import json
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, get_args
 
@@ -78,6 +78,10 @@ class Layer(Cost):
     blocks: int
     share: float | None
     """Of the step's floor time, for all `count` together."""
+    bounded: bool | None
+    """Whether a size in it depends on data, and is taken at its most. None for a config."""
+    nodes: list[str] | None = field(repr=False)
+    """The nodes of the model's file that all `count` stand for. None for a config."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,7 +128,13 @@ class Analysis(Result):
     totals: Totals
     storage: Storage
     device: Verdict | None
+    tensors: dict[str, list[int]] | None = field(repr=False)
+    """The shape of each tensor in the model's file, if `tensors=True` asked for them."""
+    bounded_tensors: list[str]
+    """Those whose size depends on data, so that their shape is an upper bound."""
     unknown_ops: list[str]
+    coverage: float
+    """The share of the file's nodes that are costed."""
     warnings: list[str]
     _render: Callable[[str], str] = field(repr=False, compare=False)
 
@@ -153,27 +163,36 @@ def analyze(
     images: Count = 0,
     image_size: Counts | None = None,
     encoder_tokens: Count | None = None,
+    shapes: Mapping[str, Iterable[Count]] | None = None,
+    dims: Mapping[str, Count] | None = None,
     weight_dtype: str | None = None,
     kv_dtype: str | None = None,
     as_family: str | None = None,
     file: str | None = None,
     device: DeviceLike | None = None,
+    nodes: bool = False,
+    tensors: bool = False,
 ) -> Analysis:
     """What one forward pass of `model` computes, moves and stores.
 
     Args:
-        model: A config file, a folder, a Hub id, a config as a dict, or a `transformers` config.
+        model: A config or ONNX file, a folder, a Hub id, a config as a dict, or a `transformers`
+            config.
         cached_tokens: Tokens already cached: one entry per sequence, or one for all. Default 0.
         input_tokens: New tokens, likewise. Default 1.
         batch_size: Sequences in the step. Repeats the lists, so it is a multiple of their length.
         images: Images that the vision tower encodes in this step.
         image_size: One side, or (height, width), for towers that take any size.
         encoder_tokens: An encoder-decoder's source length.
+        shapes: The shapes of ONNX inputs, by name.
+        dims: The sizes of named ONNX dimensions.
         weight_dtype: Overrides the config's dtype and quantisation, as in "fp8" or "int4".
         kv_dtype: The KV cache's dtype.
         as_family: Reads the config as this `model_type`. The result is marked as assumed.
         file: The file to read within a folder or a Hub repository.
         device: A name, a device file, a dict with its keys, or a `Device`. Adds the roofline.
+        nodes: Lists the file's own nodes in place of lifted rows.
+        tensors: Lists the shape of every tensor in the file.
 
     Raises:
         Error: A `ValueError` that names the cause and the remedy.
@@ -191,9 +210,15 @@ def analyze(
         kv_dtype=_arguments.text(kv_dtype, "kv_dtype"),
         as_family=_arguments.text(as_family, "as_family"),
         file=_arguments.text(file, "file"),
+        shapes=[
+            (name, _arguments.shape(sizes, f"the shape of {name}"))
+            for name, sizes in _arguments.named(shapes, "shapes")
+        ],
+        dims=[(name, _arguments.count(n, name)) for name, n in _arguments.named(dims, "dims")],
+        source_nodes=bool(nodes),
     )
     target = None if device is None else native_device(device)
-    analysis = _wrap(_core.analyze(_load(model, query), target))
+    analysis = _wrap(_core.analyze(_load(model, query), target, bool(tensors)))
     for message in analysis.warnings:
         warnings.warn(message, AnalysisWarning, stacklevel=2)
     return analysis

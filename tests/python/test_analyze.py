@@ -42,7 +42,8 @@ def test_says_what_the_command_says(command, examples, format):
 def test_takes_every_option_of_the_command(command):
     flags = set(re.findall(r"^\s+--([a-z-]+)", command("analyze", "--help").stdout, re.MULTILINE))
     options = flags - {"format", "output", "log-level", "verbose", "help", "version"}
-    expected = {"as_family" if flag == "as" else flag.replace("-", "_") for flag in options}
+    renamed = {"as": "as_family", "shape": "shapes", "dim": "dims"}
+    expected = {renamed.get(flag, flag.replace("-", "_")) for flag in options}
     assert set(inspect.signature(ridgeline.analyze).parameters) == {"model", *expected}
 
 
@@ -50,7 +51,8 @@ def test_every_key_is_an_attribute(examples):
     def check(value, data):
         if dataclasses.is_dataclass(value):
             assert value.to_dict() == data
-            assert {f.name for f in dataclasses.fields(value) if f.name[0] != "_"} == set(data)
+            names = {f.name for f in dataclasses.fields(value) if f.name[0] != "_"}
+            assert all(getattr(value, name) is None for name in names - set(data))
             for key, item in data.items():
                 check(getattr(value, key), item)
         elif isinstance(value, list):
