@@ -9,7 +9,7 @@ namespace {
 
 void fold_whole_reduction(Call& call) {
   const Values* values = call.outputs[0].elements() == 1 ? call.values(0) : nullptr;
-  if (values == nullptr || values->empty()) return;
+  if (values == nullptr) return;
   double sum = 0;
   double all = 1;
   for (const double value : *values) {
@@ -18,8 +18,9 @@ void fold_whole_reduction(Call& call) {
   }
   const auto set = [&](double value) { call.fold([=](const Dims&) { return value; }); };
   if (call.is("ReduceSum")) set(sum);
-  if (call.is("ReduceMean")) set(sum / static_cast<double>(values->size()));
   if (call.is("ReduceProd")) set(all);
+  if (values->empty()) return;
+  if (call.is("ReduceMean")) set(sum / static_cast<double>(values->size()));
   if (call.is("ReduceMax")) set(*std::ranges::max_element(*values));
   if (call.is("ReduceMin")) set(*std::ranges::min_element(*values));
 }

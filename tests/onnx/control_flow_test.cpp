@@ -1,0 +1,132 @@
+#include <gmock/gmock.h>
+
+#include "support/onnx_writer.hpp"
+#include "support/refusal.hpp"
+
+namespace ridgeline::test {
+namespace {
+
+using testing::Contains;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+// Projects the outer "x", of 4 columns, to `width`.
+OnnxGraph branch_to(int width) {
+  OnnxGraph body("branch" + std::to_string(width) + "_");
+  body.output(body.op("MatMul", {"x", body.weight({4, width})}));
+  return body;
+}
+
+// Carries "h", of [1, 4]. `step` gives its next value.
+OnnxGraph loop_body(const std::function<std::string(OnnxGraph&)>& step) {
+  OnnxGraph body("body");
+  body.input("trip", {}, Element::Int64);
+  body.output(body.input("goes_on", {}, Element::Bool));
+  body.input("h", {1, 4});
+  body.output(step(body));
+  return body;
+}
+
+std::string project_carried(OnnxGraph& body) {
+  return body.op("MatMul", {"h", body.weight({4, 4})});
+}
+
+TEST(OnnxFunctions, AreInlinedWithTheCallersAttributes) {
+  OnnxGraph twice;
+  twice.output(
+      twice.op("Concat", {twice.input("a"), "a"}, {OnnxAttribute::reference("axis", "along")}));
+  OnnxGraph g;
+  g.function("Twice", twice);
+  const auto tall = g.op("local:Twice", {g.input("x", {2, 3})}, {{"along", 0}});
+  const auto wide = g.op("local:Twice", {tall}, {{"along", 1}});
+  EXPECT_EQ(shape_in(g.analysis(), wide), (Sizes{4, 6}));
+  EXPECT_EQ(g.analysis().totals.output_bytes, 4 * (12 + 24));
+}
+
+TEST(OnnxFunctions, MayNotRecurse) {
+  OnnxGraph endless;
+  endless.output(endless.op("local:Endless", {endless.input("a")}));
+  OnnxGraph g;
+  g.function("Endless", endless);
+  g.op("local:Endless", {g.input("x")});
+  EXPECT_THAT(refusal([&] { g.analysis(); }), HasSubstr("without end"));
+}
+
+TEST(OnnxIf, AKnownConditionCostsOnlyItsBranch) {
+  OnnxGraph g;
+  const auto small = g.op("Less", {g.op("Size", {g.input("x", {1, 4})}), g.integer(5)});
+  const auto y =
+      g.op("If", {small}, {{"then_branch", branch_to(2)}, {"else_branch", branch_to(9)}});
+  const Analysis analysis = g.analysis();
+  EXPECT_EQ(shape_in(analysis, y), (Sizes{1, 2}));
+  EXPECT_EQ(analysis.totals.matmul_flops, 2 * 4 * 2);
+  EXPECT_THAT(analysis.model.warnings, IsEmpty());
+}
+
+TEST(OnnxIf, AnUnknownConditionCostsTheDearerBranch) {
+  OnnxGraph g;
+  g.input("x", {1, 4});
+  const auto y = g.op("If", {g.input("c", {}, Element::Bool)},
+                      {{"then_branch", branch_to(2)}, {"else_branch", branch_to(9)}});
+  const Analysis analysis = g.analysis();
+  EXPECT_EQ(shape_in(analysis, y), (Sizes{1, 9}));
+  EXPECT_THAT(analysis.bounded_tensors, ElementsAre(y));
+  EXPECT_EQ(analysis.totals.matmul_flops, 2 * 4 * 9);
+  EXPECT_EQ(analysis.parameters.total, 4 * (2 + 9));
+}
+
+TEST(OnnxLoop, MultipliesItsBodyAndStoresItsWeightsOnce) {
+  OnnxGraph body = loop_body(project_carried);
+  body.output("h");
+  OnnxGraph g;
+  g.node("Loop", {g.integer(1'000'000), g.boolean(true), g.input("x", {1, 4})}, {"last", "all"},
+         {{"body", body}});
+  const Analysis analysis = g.analysis();
+  EXPECT_EQ(shape_in(analysis, "all"), (Sizes{1'000'000, 1, 4}));
+  EXPECT_EQ(analysis.totals.matmul_flops, 1'000'000 * 2 * 4 * 4);
+  EXPECT_EQ(analysis.parameters.total, 16);
+}
+
+TEST(OnnxLoop, FollowsShapesThatGrow) {
+  const OnnxGraph body = loop_body(
+      [](OnnxGraph& b) { return b.op("Concat", {"h", project_carried(b)}, {{"axis", 0}}); });
+  OnnxGraph g;
+  const auto y = g.op("Loop", {g.integer(3), "", g.input("x", {1, 4})}, {{"body", body}});
+  EXPECT_EQ(shape_in(g.analysis(), y), (Sizes{8, 4}));
+  EXPECT_EQ(g.analysis().totals.matmul_flops, (1 + 2 + 4) * 2 * 4 * 4);
+}
+
+TEST(OnnxLoop, SaysWhenItsTripsAreData) {
+  OnnxGraph g;
+  g.op("Loop", {g.input("n", {}, Element::Int64), "", g.input("x", {1, 4})},
+       {{"body", loop_body(project_carried)}});
+  const Analysis analysis = g.analysis();
+  EXPECT_THAT(analysis.model.unknown_ops, ElementsAre("Loop"));
+  EXPECT_THAT(analysis.model.warnings, Contains(HasSubstr("one trip is counted")));
+  EXPECT_EQ(analysis.totals.matmul_flops, 2 * 4 * 4);
+}
+
+TEST(OnnxScan, RunsOncePerSlice) {
+  OnnxGraph body("body");
+  body.input("h", {1, 4});
+  body.output(body.op("Add", {project_carried(body), body.input("slice", {1, 4})}));
+  body.output("h");
+  OnnxGraph g;
+  g.node("Scan", {g.input("first", {1, 4}), g.input("x", {1, 6, 4})}, {"last", "all"},
+         {{"body", body}, {"num_scan_inputs", 1}, {"scan_input_axes", Sizes{1}}});
+  EXPECT_EQ(shape_in(g.analysis(), "all"), (Sizes{6, 1, 4}));
+  EXPECT_EQ(g.analysis().totals.flops, 6 * (2 * 4 * 4 + 4));
+}
+
+TEST(OnnxSequences, KeepTheShapeOfEachItem) {
+  OnnxGraph g;
+  const auto parts = g.op("SplitToSequence", {g.input("x", {7, 2}), g.integer(3)});
+  const auto last = g.op("SequenceAt", {parts, g.integer(-1)});
+  const auto rest = g.op("ConcatFromSequence", {g.op("SequenceErase", {parts})}, {{"axis", 0}});
+  EXPECT_EQ(shape_in(g.analysis(), last), (Sizes{1, 2}));
+  EXPECT_EQ(shape_in(g.analysis(), rest), (Sizes{6, 2}));
+}
+
+}  // namespace
+}  // namespace ridgeline::test
