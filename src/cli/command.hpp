@@ -39,6 +39,7 @@ struct Command {
 };
 
 Command analyze_command();
+Command inspect_command();
 Command devices_command();
 
 /// MODEL and the options that say which step of it is meant.

@@ -119,7 +119,7 @@ void write_result(const Arguments& arguments, const std::string& result) {
 }
 
 void run(std::span<char*> words) {
-  std::vector<Command> commands{analyze_command(), devices_command()};
+  std::vector<Command> commands{analyze_command(), inspect_command(), devices_command()};
   CLI::App app("Ridgeline: what a model is, what it costs, and where it should run.", "ridgeline");
   const std::string version_line = fmt::format("ridgeline {}", version());
   app.set_version_flag("--version", version_line);

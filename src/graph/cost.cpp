@@ -126,6 +126,18 @@ Cost attention_cost(const Operands& op, const Attention& attention) {
 // Only the part of each head that turns is touched.
 Cost rope_cost(const Operands& op) {
   Cost cost = pointwise_cost(op, op.result_elements());
+  // Of stored tables, only the rows of the given positions are read.
+  for (const TensorId id : op.node.inputs) {
+    const Tensor& positions = op.tensor(id);
+    if (!cost.weight_bytes || !is_integer(positions.format.dtype)) continue;
+    const auto table = std::ranges::find_if(op.node.inputs, [&](TensorId other) {
+      return op.tensor(other).is_stored() && other != id;
+    });
+    if (table == op.node.inputs.end() || op.tensor(*table).shape.size() != 2) continue;
+    const Count rows = max(op.tensor(*table).shape[0].size, 1);
+    cost.weight_bytes = cost.weight_bytes / rows * min(rows, elements(positions, op.step));
+    break;
+  }
   if (const auto* rotation = op.node.get<Rotation>()) {
     const Count untouched =
         cost.output_bytes / rotation->head_size * (rotation->head_size - rotation->rotated);

@@ -10,6 +10,12 @@ constexpr int longest_chain = 24;
 
 }  // namespace
 
+bool is_side_input(const Graph& graph, const Node& node, std::size_t i) {
+  if (node.op == Op::Attention)
+    return i >= 3 && graph.tensors[node.inputs[i]].kind != Kind::KvCache;
+  return node.op == Op::RoPE && i >= node.results;
+}
+
 Flow::Flow(const Graph& graph) : graph_(graph) {
   grow();
   for (const TensorId id : graph.outputs) outputs_[id] = true;

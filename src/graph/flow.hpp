@@ -52,4 +52,7 @@ class Flow {
   std::vector<bool> outputs_;
 };
 
+/// Whether operand `i` of a node is a mask or a table, and not the data that flows through it.
+bool is_side_input(const Graph& graph, const Node& node, std::size_t i);
+
 }  // namespace ridgeline

@@ -89,6 +89,7 @@ struct Node {
 struct SourceNode {
   std::string name;
   std::string type;
+  Count bytes = 0;  ///< What it moves if it runs by itself. Set by lifting.
 };
 
 /// One call of a PyTorch module, as its hooks saw it.

@@ -1,12 +1,19 @@
 #include "ridgeline/lift/lift.hpp"
 
+#include "ridgeline/graph/cost.hpp"
 #include "ridgeline/lift/passes.hpp"
 
 namespace ridgeline {
 
 // Each stage relies on those before it having put their parts out of the way.
 Graph lift(Graph graph) {
+  const Step whole;
+  for (const Node& node : graph.nodes) {
+    if (!node.sources.empty())
+      graph.sources[node.sources[0]].bytes += cost(graph, node, whole).bytes();
+  }
   lifting::Rewriter rewriter(graph);
+  rewriter.drop_unread_copies();
   lifting::lift_quantization(rewriter);
   lifting::lift_biases(rewriter);
   lifting::lift_norms(rewriter);

@@ -69,10 +69,14 @@ void merge(Rewriter& g, std::vector<NodeId> nodes, bool at_last) {
     const bool alike =
         next.op == merged.op && next.function == merged.function && next.depth == merged.depth &&
         next.flops_per_element == merged.flops_per_element && next.detail == merged.detail;
-    if (!alike || next.outputs.size() != 1 || next.get<Cost>() != nullptr) return;
+    if (!alike || next.inputs.empty() || next.outputs.size() != 1 || next.get<Cost>() != nullptr)
+      return;
   }
   for (const NodeId id : std::span(nodes).subspan(1)) {
     const Node& next = g.node(id);
+    // Each result's own operand comes first, in the order of the results.
+    if (merged.op != Op::Linear)
+      merged.inputs.insert(merged.inputs.begin() + merged.results, next.inputs[0]);
     for (const TensorId input : next.inputs) {
       const bool shared = merged.op == Op::Linear && input == g.data_input(id);
       if (!shared && std::ranges::count(merged.inputs, input) == 0) merged.inputs.push_back(input);
@@ -81,6 +85,19 @@ void merge(Rewriter& g, std::vector<NodeId> nodes, bool at_last) {
     merged.outputs.push_back(next.outputs[0]);
   }
   g.replace(at_last ? nodes.back() : nodes[0], std::move(merged), nodes);
+}
+
+// The transposes that split heads belong to the RoPE or norm that reads them.
+void absorb_head_split(Rewriter& g, NodeId id) {
+  if ((!g.is(id, Op::RoPE) && !g.is(id, Op::Norm)) || g.node(id).inputs.empty()) return;
+  Node node = g.node(id);
+  TensorId& x = node.inputs[0];
+  for (int step = 0; step < 4 && g.is_transparent(g.producer(x)); ++step) {
+    const TensorId earlier = g.node(g.producer(x)).inputs[0];
+    if (g.elements(earlier) != g.elements(x)) break;
+    x = earlier;
+  }
+  if (x != g.node(id).inputs[0]) g.replace(id, std::move(node));
 }
 
 // Those of `linears` that read the same values become one.
@@ -147,14 +164,8 @@ NodeId projection_of(const Flow& flow, TensorId id) {
     if (node.op != Op::RoPE && node.op != Op::Norm && node.op != Op::Elementwise &&
         node.op != Op::Copy)
       break;
-    // A node that serves Q and K together lists their operands in that order.
-    const bool second = node.results > 1 && origin == node.outputs[1];
-    id = flow.data_input(maker);
-    for (const TensorId input : node.inputs) {
-      const Tensor& candidate = flow.tensor(input);
-      if (second && !candidate.is_static() && candidate.shape == flow.tensor(origin).shape)
-        id = input;
-    }
+    const bool second = node.results > 1 && node.outputs.size() > 1 && origin == node.outputs[1];
+    id = second ? node.inputs[1] : flow.data_input(maker);
   }
   return no_node;
 }
@@ -175,7 +186,9 @@ void merge_projections(Rewriter& g) {
         return g.data_input(node) == no_tensor ? no_node : g.source(g.data_input(node));
       };
       const std::array next{before(pair[0]), before(pair[1])};
-      if (projection_of(g, inputs[0]) != no_node) merge(g, {pair[0], pair[1]}, true);
+      if (projection_of(g, inputs[0]) == no_node) break;
+      for (const NodeId node : pair) absorb_head_split(g, node);
+      merge(g, {pair[0], pair[1]}, true);
       pair = next;
     }
   }

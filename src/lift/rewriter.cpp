@@ -39,6 +39,15 @@ void Rewriter::prune_all(std::vector<TensorId> freed, NodeId heir) {
   }
 }
 
+void Rewriter::drop_unread_copies() {
+  const auto unread = [&](TensorId id) { return consumers(id).empty() && !is_output(id); };
+  for (NodeId id = size(); id-- > 0;) {
+    if (!is_transparent(id) || !std::ranges::all_of(node(id).outputs, unread)) continue;
+    unlink(id);
+    edited_.nodes[id].op = Op::Constant;
+  }
+}
+
 void Rewriter::prune(TensorId id, NodeId heir) { prune_all({id}, heir); }
 
 void Rewriter::replace(NodeId at, Node node, const std::vector<NodeId>& absorbed) {

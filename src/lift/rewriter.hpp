@@ -25,6 +25,9 @@ class Rewriter : public Flow {
   /// Removes the producer of `id` if nothing reads it, and so on upwards; `heir` takes the sources.
   void prune(TensorId id, NodeId heir);
 
+  /// Folds away the rearrangements of which only the shape was ever asked for.
+  void drop_unread_copies();
+
   TensorId add(Tensor tensor);
   Tensor& edit(TensorId id) { return edited_.tensors[id]; }
   /// For fields other than the operands.

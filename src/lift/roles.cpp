@@ -1,19 +1,12 @@
 // What each lifted node is for, from its neighbours.
 #include <algorithm>
+#include <set>
 
 #include "ridgeline/core/format.hpp"
 #include "ridgeline/lift/passes.hpp"
 
 namespace ridgeline::lifting {
 namespace {
-
-// Whether operand `i` of a node is a mask or a table, and not the data that flows through it.
-bool is_side_input(const Graph& graph, const Node& node, std::size_t i) {
-  const Tensor& input = graph.tensors[node.inputs[i]];
-  if (node.op == Op::Attention) return i >= 3 && input.kind != Kind::KvCache;
-  if (node.op != Op::RoPE || i == 0) return false;
-  return node.results == 1 || i + 1 < node.inputs.size();
-}
 
 std::string generic_name(const Graph& graph, const Node& node) {
   const std::string function(name_of(node.function));
@@ -50,6 +43,7 @@ class Namer {
       if (flow_.is(id, Op::Attention) && flow_.node(id).inputs.size() >= 3) name_attention(id);
       if (flow_.is(id, Op::Activation) || flow_.is(id, Op::ActMul)) name_mlp(id);
     }
+    name_head();
     for (Node& node : graph_.nodes) {
       if (node.name.empty()) node.name = generic_name(graph_, node);
     }
@@ -107,6 +101,27 @@ class Namer {
     if (!flow_.is(after(id), Op::Linear)) return;
     name(after(id), "O_Proj");
     name_residual(projections[0], after(id));
+  }
+
+  // A last projection with as many results as an embedding table has rows.
+  void name_head() {
+    std::set<Count> vocabularies;
+    for (const Node& node : graph_.nodes) {
+      for (const TensorId id : node.inputs) {
+        const Tensor& table = graph_.tensors[id];
+        if (node.op == Op::Embedding && table.is_stored() && table.shape.size() == 2)
+          vocabularies.insert(table.shape[0].size);
+      }
+    }
+    for (const TensorId output : graph_.outputs) {
+      const NodeId head = flow_.source(output);
+      const Shape& shape = graph_.tensors[output].shape;
+      if (!flow_.is(head, Op::Linear) || shape.empty() ||
+          !vocabularies.contains(shape.back().size) || !flow_.node(head).name.empty())
+        continue;
+      graph_.nodes[head].name = "LM_Head";
+      if (flow_.is(before(head), Op::Norm)) graph_.nodes[before(head)].name = "Final_Norm";
+    }
   }
 
   void name_mlp(NodeId id) {

@@ -1,0 +1,205 @@
+// Each class is judged by where the inputs come from and where the work goes. The weights are
+// judgements of how telling a clue is, and are not fitted.
+#include "ridgeline/semantic/classifier.hpp"
+
+#include <algorithm>
+
+#include "ridgeline/core/format.hpp"
+#include "ridgeline/core/units.hpp"
+#include "ridgeline/graph/storage.hpp"
+
+namespace ridgeline {
+namespace {
+
+// A transformer narrower than this, over a long table, is far more often a recommender than not.
+constexpr Count narrowest_language_model = 96;
+
+// The vocabularies of BERT, GPT-2 and RoBERTa, Llama, T5 and XLM-R, which many models borrow.
+bool is_common_vocabulary(Count rows) {
+  constexpr std::array sizes{28996, 30000, 30522, 32000, 32128,  49152,  49408,
+                             50257, 50265, 50272, 50304, 128256, 151936, 250002};
+  return std::ranges::count(sizes, rows.value()) > 0;
+}
+
+bool has_language_parts(const Survey& survey) {
+  return survey.has("kv_cache") || survey.has("rope") || survey.has("state_space") ||
+         survey.has_segments || is_common_vocabulary(survey.table_rows);
+}
+
+Evidence multimodal_evidence(const Survey& survey) {
+  Evidence evidence;
+  if (!survey.has("image_encoder") || !survey.has("text_encoder")) return evidence;
+  evidence
+      .add(0.5, "an image tower of " +
+                    plural(survey.most("image_encoder", "products"), "matrix product"))
+      .add(0.5, fmt::format("a text path from a vocabulary of {}", format_exact(survey.table_rows)))
+      .add_if(survey.has("fusion"), 0.7, "the two lineages meet")
+      .add_if(survey.has("attention"), 0.3, plural(survey.count("attention"), "attention block"));
+  return evidence;
+}
+
+Evidence vision_evidence(const Survey& survey) {
+  Evidence evidence;
+  if (!survey.image) return evidence;
+  const auto& [channels, height, width] = *survey.image;
+  // One channel and far from square is how a spectrogram looks.
+  const bool oblong = channels == 1 && 2 * max(height, width) > 3 * min(height, width);
+  const bool convolves = survey.most("conv_backbone", "rank") >= 2;
+  evidence
+      .add(channels == 3 ? 0.65 : 0.6,
+           fmt::format("an input of {} at {}x{}", plural(channels, "channel"), height, width))
+      .add_if(convolves, 0.7 * std::max(survey.confidence("conv_backbone"), 0.75),
+              plural(survey.most("conv_backbone", "convolutions"), "convolution") + " over it")
+      .add_if(survey.has("patch_embedding"), 0.6, "it is cut into patches")
+      .add_if(survey.has("attention"), 0.4,
+              plural(survey.count("attention"), "attention block") + " on its features")
+      .add_if(survey.has("pooling"), 0.25, "pooling")
+      .add_if(survey.has("residual") || survey.has("parallel_branches"), 0.25,
+              "residual or parallel branches")
+      .object_if(oblong, 0.25, "a single oblong channel may be a spectrogram");
+  return evidence;
+}
+
+Evidence recommender_evidence(const Survey& survey) {
+  Evidence evidence;
+  if (!survey.table_rows) return evidence;
+  const bool attends = survey.has("attention");
+  const bool narrow = survey.table_width <= narrowest_language_model;
+  const bool language = has_language_parts(survey);
+  const bool fields = survey.side_lookups >= (survey.sequence_lookups ? 1 : 2);
+  const bool reads_text = survey.sequence_lookups && !fields && (!attends || !narrow || language);
+  const bool joined = survey.joins_fields && !reads_text;
+  const bool interacts = survey.has("feature_interaction");
+  const bool catalogue =
+      attends && narrow && !language && survey.table_rows >= 40 * survey.table_width;
+  const bool thin = attends && !language && !survey.widening_mlps && survey.table_width <= 128;
+  evidence
+      .add_if(fields, 0.65,
+              plural(survey.side_lookups, "look-up") + " of ids that no sequence model reads")
+      .add_if(joined, 0.55, "embeddings are laid side by side for a dense layer")
+      .add_if(interacts, 0.55, "embeddings interact by multiplication")
+      .add_if(catalogue, 0.6,
+              fmt::format("attention only {} wide runs over a table of {} rows", survey.table_width,
+                          format_exact(survey.table_rows)))
+      .add_if(thin, 0.45, "no MLP after the attention widens")
+      .add_if(survey.has("embedding_bag"), 0.3, "embeddings are pooled in bags")
+      .add_if((survey.scene.modalities() & Features) != 0, 0.3,
+              "dense features come in beside the ids")
+      .add_if(survey.has("mlp_tower"), 0.2, "an MLP tower")
+      .add_if(survey.scores_only, 0.3, "the result is a score per sample")
+      .add_if(narrow, 0.25, "the embeddings are narrow")
+      .add_if(5 * survey.table_parameters >= 4 * count_parameters(survey.scene.graph()).total, 0.15,
+              "tables hold most of the parameters")
+      .object_if(!fields && !joined && !interacts && !catalogue && !thin, 0.5,
+                 "no fields are combined")
+      .object_if(survey.has("kv_cache") || survey.has("rope"), 0.5,
+                 "it has the cache or the RoPE of a language model");
+  return evidence;
+}
+
+Evidence language_evidence(const Survey& survey) {
+  Evidence evidence;
+  const bool tokens = survey.sequence_lookups > 0;
+  const bool attends = survey.has("attention");
+  const bool head = survey.has("vocabulary_head");
+  // Exporters unroll a state-space scan, which leaves its norms, residuals and head to go by.
+  const bool stacked = survey.has("state_space") ||
+                       (head && survey.count("residual") >= 2 && survey.has("normalization"));
+  if (!attends && !stacked && !tokens) return evidence;
+  const bool generates = survey.has("kv_cache") || (head && survey.has("attention", "causal"));
+  evidence
+      .add_if(tokens, 0.6,
+              fmt::format("token ids index a table of {} rows, {} wide",
+                          format_exact(survey.table_rows), survey.table_width))
+      .add_if(
+          attends, 0.55,
+          plural(survey.count("attention"),
+                 survey.has("attention", "causal") ? "causal attention block" : "attention block"))
+      .add_if(survey.has("state_space"), 0.55,
+              plural(survey.count("state_space"), "state-space layer"))
+      .add_if(survey.has("kv_cache"), 0.6, "a KV cache")
+      .add_if(survey.widening_mlps, 0.4,
+              survey.has("experts")     ? "routed experts"
+              : survey.has("gated_mlp") ? "gated MLPs"
+                                        : "MLPs that widen and narrow again")
+      .add_if(survey.has("rope"), 0.35, "rotary position embeddings")
+      .add_if(head, 0.5, "a head over the vocabulary")
+      .add_if(is_common_vocabulary(survey.table_rows), 0.3,
+              "the table has the size of a common tokeniser")
+      .add_if(survey.count("residual") >= 2, 0.2, "a residual stream")
+      .object_if(!attends && !stacked, 0.4, "nothing like a transformer layer mixes the tokens")
+      .object_if(!tokens && !generates, 0.45, "no token ids come in")
+      .object_if(survey.has("signal_encoder"), 0.4, "an encoder reads audio or another signal")
+      .object_if(survey.image.has_value(), 0.5, "an image comes in");
+  return evidence;
+}
+
+Phase phase_of(Count cached, Count input) {
+  return !cached ? Phase::Prefill : input == 1 ? Phase::Decode : Phase::ChunkedPrefill;
+}
+
+}  // namespace
+
+std::string_view name_of(Workload workload) {
+  return std::array{"llm", "vision", "recsys", "multimodal",
+                    "unknown"}[static_cast<std::size_t>(workload)];
+}
+
+std::string_view name_of(Phase phase) {
+  return std::array{"prefill", "decode", "chunked_prefill",
+                    "mixed"}[static_cast<std::size_t>(phase)];
+}
+
+Classification classify(const Survey& survey) {
+  constexpr std::array thresholds{0.8, 0.8, 0.7, 0.7};
+  std::array evidence{language_evidence(survey), vision_evidence(survey),
+                      recommender_evidence(survey), multimodal_evidence(survey)};
+  const auto passes = [&](std::size_t i) { return evidence[i].confidence() > thresholds[i]; };
+  // The later classes are the more specific: each contains parts of those before it.
+  for (std::size_t specific = evidence.size(); specific-- > 2;) {
+    for (std::size_t general = 0; general < specific; ++general) {
+      evidence[general].object_if(
+          passes(specific), 0.5,
+          fmt::format("it is part of a {} model", name_of(static_cast<Workload>(specific))));
+    }
+  }
+  Classification result;
+  std::ranges::transform(evidence, result.scores.begin(), &Evidence::confidence);
+  std::size_t best = 0;
+  for (std::size_t i = 1; i < evidence.size(); ++i) {
+    if (std::pair(passes(i), result.scores[i]) > std::pair(passes(best), result.scores[best]))
+      best = i;
+  }
+  result.confidence = result.scores[best];
+  result.evidence = evidence[best].clues();
+  if (passes(best)) {
+    result.workload = static_cast<Workload>(best);
+  } else if (result.confidence > 0) {
+    result.evidence.insert(result.evidence.begin(),
+                           fmt::format("nearest is {}, which needs more than {}",
+                                       name_of(static_cast<Workload>(best)), thresholds[best]));
+  } else {
+    result.evidence = {"neither an image nor ids come in, and there is no attention"};
+  }
+  return result;
+}
+
+std::optional<Phase> find_phase(const Scene& scene) {
+  std::optional<Phase> phase;
+  const auto meet = [&](Phase seen) { phase = !phase || phase == seen ? seen : Phase::Mixed; };
+  if (!scene.graph().is_flat()) {
+    for (const Group& group : scene.step().groups()) meet(phase_of(group.cached, group.input));
+    return scene.has_cache() ? phase : std::nullopt;
+  }
+  for (const Node& node : scene.graph().nodes) {
+    const auto* attention = node.get<Attention>();
+    if (attention == nullptr || attention->cache == CacheUse::None || attention->cross ||
+        !attention->lengths)
+      continue;
+    const Lengths& lengths = *attention->lengths;
+    meet(phase_of(lengths.keys - min(lengths.keys, lengths.queries), lengths.queries));
+  }
+  return phase;
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,250 @@
+// Attention, caches, and the other parts of language models.
+#include <algorithm>
+
+#include "ridgeline/core/format.hpp"
+#include "ridgeline/core/units.hpp"
+#include "ridgeline/graph/cost.hpp"
+#include "ridgeline/semantic/patterns.hpp"
+
+namespace ridgeline {
+namespace {
+
+// The projection behind a query or key, past its norm and RoPE.
+NodeView projection_behind(NodeView node) {
+  for (int step = 0; step < 3 && (node.is(Op::RoPE) || node.is(Op::Norm)); ++step)
+    node = node.source();
+  return node.is(Op::Linear) ? node : NodeView(node.scene(), no_node);
+}
+
+std::optional<Match> match_attention(NodeView root) {
+  const auto* attention = root.node().get<Attention>();
+  if (attention == nullptr) return std::nullopt;
+  const Count heads = attention->heads.size;
+  const Count kv_heads = attention->kv_heads.size;
+  Match match{.nodes = {root.id()},
+              .attributes = {{"heads", heads.value()},
+                             {"kv_heads", kv_heads.value()},
+                             {"head_size", attention->head_size.value()},
+                             {"cross", attention->cross},
+                             {"causal", attention->is_causal()},
+                             {"window", attention->window.value()}}};
+  match.evidence
+      .add(0.8,
+           fmt::format("{} {}-attention, {} of size {}{}",
+                       attention->cross ? "unmasked" : describe_mask(*attention),
+                       attention->cross ? "cross" : "self", plural(heads, "head"),
+                       attention->head_size,
+                       attention->latent   ? fmt::format(" over a latent of {}", attention->latent)
+                       : kv_heads != heads ? fmt::format(" sharing {}", plural(kv_heads, "KV head"))
+                                           : ""))
+      .add_if(static_cast<bool>(projection_behind(root.source())), 0.6, "its queries are projected")
+      .add_if(root.sink().is(Op::Linear), 0.5, "a projection follows")
+      .add_if(heads > 1, 0.3, "the heads are split and merged again");
+  advise(match, {.text = "fusing {n} attention block{s} avoids {bytes} of traffic",
+                 .bytes = root.unfused_extra_bytes(),
+                 .keep_together = true});
+  if (attention->is_causal() && root.node().sources.size() > 1) {
+    advise(match,
+           {.text = "a kernel that skips masked scores saves {flops} in {n} attention block{s}",
+            .flops = root.cost().matmul_flops -
+                     min(root.cost().matmul_flops, root.cost().attention_flops)});
+  }
+  return match;
+}
+
+std::optional<Match> match_kv_cache(NodeView root) {
+  const auto* attention = root.node().get<Attention>();
+  if (attention == nullptr || attention->cache == CacheUse::None) return std::nullopt;
+  const Scene& scene = root.scene();
+  const AttentionWork work = attention_work(*attention, scene.step());
+  const Count read = packed_bytes(work.cache_read_elements, attention->cache_dtype);
+  const Count written = packed_bytes(work.cache_write_elements, attention->cache_dtype);
+  Match match{.nodes = {root.id()},
+              .attributes = {{"read_bytes", read.value()}, {"write_bytes", written.value()}}};
+  match.evidence.add(
+      0.6, fmt::format("keys and values outlive the step, in {}", name_of(attention->cache_dtype)));
+  if (read)
+    match.evidence.add(0.8, "each reads " + format_bytes(read) + " of past keys and values");
+  if (written) match.evidence.add(0.6, "each writes " + format_bytes(written) + " of new ones");
+  advise(
+      match,
+      {.text = "keep {n} attention block{s} with the KV cache, of which this step touches {bytes}",
+       .bytes = read + written,
+       .saves = false,
+       .keep_together = true});
+  advise(match, {.text = "an 8-bit KV cache would read {bytes} less per step",
+                 .bytes = read - min(read, work.cache_read_elements)});
+  return match;
+}
+
+std::optional<Match> match_rope(NodeView root) {
+  const auto* rotation = root.node().get<Rotation>();
+  const bool partial = rotation != nullptr && rotation->rotated < rotation->head_size;
+  Match match{.nodes = {root.id()}};
+  match.evidence
+      .add(0.75, partial ? fmt::format("{} of each head's {} channels turn with position",
+                                       rotation->rotated, rotation->head_size)
+                         : "pairs of channels turn with position")
+      .add_if(root.node().results > 1, 0.5, "queries and keys turn alike")
+      .add_if(root.sink().is(Op::Attention), 0.6, "attention reads the result");
+  advise(match, {.text = "fusing {n} rotary embedding{s} avoids {bytes} of traffic",
+                 .bytes = root.unfused_extra_bytes(),
+                 .keep_together = true});
+  return match;
+}
+
+// down(activation(up(x))), or down(activation(gate(x)) * up(x)).
+std::optional<Match> match_mlp(NodeView activation) {
+  const bool gated = activation.is(Op::ActMul);
+  const NodeView up = activation.source(Op::Linear);
+  const NodeView down = activation.sink();
+  if (!up || !down.is(Op::Linear)) return std::nullopt;
+  const Count width = up.node().depth.size;
+  const Count inner = down.node().depth.size;
+  const bool returns = down.width() == width;
+  if (!gated && !returns) return std::nullopt;
+  Match match{.nodes = {up.id(), activation.id(), down.id()},
+              .attributes = {{"width", width.value()}, {"inner_width", inner.value()}}};
+  match.evidence
+      .add(gated ? 0.75 : 0.55,
+           fmt::format("{} to {} and back through {}{}", width, inner, gated ? "a gate of " : "",
+                       name_of(activation.node().function)))
+      .add_if(inner > width, 0.4, "it widens")
+      .add_if(returns && down.sink().is(Op::Elementwise, Function::Add), 0.5,
+              "it joins a residual stream");
+  advise(match, {.text = "applying the activation inside the up-projection of {n} MLP{s} avoids "
+                         "{bytes} of traffic",
+                 .bytes = activation.unfused_extra_bytes() + 2 * activation.cost().input_bytes});
+  return match;
+}
+
+std::optional<Match> match_stacked_experts(NodeView down) {
+  const auto* routing = down.node().get<Routing>();
+  const NodeView activation = down.source();
+  const NodeView up = activation.source(Op::Experts);
+  if (routing == nullptr || !up) return std::nullopt;
+  const Scene& scene = down.scene();
+  const double touched = experts_touched(*routing, scene.step()[routing->tokens]);
+  Match match{.nodes = {up.id(), activation.id(), down.id()},
+              .attributes = {{"experts", routing->experts.value()},
+                             {"per_token", routing->per_token.value()}}};
+  match.evidence
+      .add(0.85, fmt::format("each token uses {} of {} stacked MLPs", routing->per_token,
+                             routing->experts))
+      .add_if(up.sources().size() > 1, 0.7, "a router chooses them");
+  advise(match,
+         {.text = fmt::format("this step reads about {:.0f} of {} experts in {{n}} layer{{s}} "
+                              "({{bytes}}); more tokens per step share those reads",
+                              touched, routing->experts),
+          .bytes = up.cost().weight_bytes + down.cost().weight_bytes,
+          .saves = false});
+  return match;
+}
+
+// The top few of a narrow projection, whose input other nodes go on to compute with.
+std::optional<Match> match_router(NodeView top) {
+  const Scene& scene = top.scene();
+  NodeView router = top.source();
+  for (int step = 0;
+       step < 4 && router && !is_contraction(router.node().op) && !router.is(Op::Select); ++step)
+    router = router.source();
+  const TensorId scores = scene.data_input(top.id());
+  if (!router.is(Op::Linear) || scores == no_tensor || scene.tensor(scores).shape.empty())
+    return std::nullopt;
+  const Count experts = router.width();
+  if (scene.tensor(scores).shape.back().size != experts || experts > 1024 || top.width() >= experts)
+    return std::nullopt;
+  const auto others = router.source().readers();
+  if (others.size() < 2 ||
+      std::ranges::any_of(others, [](NodeView other) { return other.is(Op::Experts); }))
+    return std::nullopt;
+  Match match{.nodes = {router.id(), top.id()},
+              .attributes = {{"experts", experts.value()}, {"per_token", top.width().value()}}};
+  match.evidence
+      .add(0.6, fmt::format("a router picks {} of {} for each token", top.width(), experts))
+      .add_if(top.source().is(Op::Softmax) || top.sink().is(Op::Softmax), 0.4,
+              "its scores are normalised")
+      .add_if(experts < others.size(), 0.6, "a branch for each reads the same input");
+  return match;
+}
+
+std::optional<Match> match_state_space(NodeView root) {
+  const Scene& scene = root.scene();
+  const auto& outputs = root.node().outputs;
+  const auto state = std::ranges::find_if(
+      outputs, [&](TensorId id) { return scene.tensor(id).kind == Kind::State; });
+  if (state == outputs.end()) return std::nullopt;
+  Match match{.nodes = {root.id()}};
+  match.evidence.add(0.85, "a state of fixed size is carried from token to token")
+      .add_if(root.source().is(Op::Conv), 0.6, "a short causal convolution comes first");
+  advise(match, {.text = "keep {n} scan{s} with the recurrent state of {bytes}",
+                 .bytes = bytes(scene.tensor(*state), scene.step()),
+                 .saves = false,
+                 .keep_together = true});
+  return match;
+}
+
+std::optional<Match> match_recurrence(NodeView root) {
+  Match match{.nodes = {root.id()},
+              .hints = {{.text = "the steps of {n} recurrent layer{s} run one after another; batch "
+                                 "sequences to fill the device",
+                         .keep_together = true}}};
+  match.evidence.add(0.9, "the same weights are applied at every step of a sequence")
+      .add_if(root.node().flops_per_element > 3, 0.5, "gates control its state");
+  return match;
+}
+
+// A last projection that is much wider than the model.
+std::optional<Match> match_vocabulary_head(NodeView root) {
+  const Scene& scene = root.scene();
+  const Count vocabulary = root.width();
+  const TensorId result = root.node().outputs[0];
+  if (scene.is_mixed_later(result) || (root.lineage() & ~unsigned{Image}) == 0) return std::nullopt;
+  const auto readers = root.readers();
+  if (std::ranges::any_of(readers, [](NodeView next) {
+        return is_contraction(next.node().op) || next.is(Op::ActMul) || next.sink().is(Op::Linear);
+      })) {
+    return std::nullopt;
+  }
+  const bool mirrors =
+      scene.has_table_of(vocabulary) && vocabulary >= 16 && vocabulary != root.node().depth.size;
+  if (!mirrors && (vocabulary < 4000 || vocabulary < 2 * root.node().depth.size))
+    return std::nullopt;
+  Match match{.nodes = {root.id()},
+              .attributes = {{"vocabulary", vocabulary.value()}, {"mirrors_table", mirrors}}};
+  const TensorId weight = scene.weight_of(root.id());
+  match.evidence
+      .add(0.55, fmt::format("the last projection scores {} entries", format_exact(vocabulary)))
+      .add_if(mirrors, 0.7, "an embedding table has as many rows")
+      .add_if(weight != no_tensor && scene.is_table(scene.graph().storage_of(weight)), 0.7,
+              "they share their weights");
+  const auto shape = root.shape();
+  if (shape.size() == 3 && shape[1] > 1 && scene.has_cache()) {
+    advise(match,
+           {.text = "generation needs logits for the last position only, which saves {flops}",
+            .flops = root.cost().flops / shape[1] * (shape[1] - 1)});
+  }
+  return match;
+}
+
+}  // namespace
+
+std::vector<Pattern> language_patterns() {
+  return {
+      {"attention", {Op::Attention}, match_attention},
+      {"kv_cache", {Op::Attention}, match_kv_cache},
+      {"rope", {Op::RoPE}, match_rope},
+      {"gated_mlp", {Op::ActMul}, match_mlp},
+      {"mlp", {Op::Activation}, match_mlp},
+      {"experts",
+       {Op::Experts, Op::Select},
+       [](NodeView root) {
+         return root.is(Op::Experts) ? match_stacked_experts(root) : match_router(root);
+       }},
+      {"state_space", {Op::Scan}, match_state_space},
+      {"recurrence", {Op::Recurrent}, match_recurrence},
+      {"vocabulary_head", {Op::Linear}, match_vocabulary_head},
+  };
+}
+
+}  // namespace ridgeline
