@@ -1,6 +1,7 @@
 #include "bindings.hpp"
 #include "ridgeline/core/text.hpp"
 #include "ridgeline/core/version.hpp"
+#include "ridgeline/trace/reader.hpp"
 
 namespace ridgeline::python {
 namespace {
@@ -21,6 +22,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   using namespace ridgeline::python;
   nb::register_exception_translator(translate_error);
   module.def("version", ridgeline::version);
+  module.def("has_trace_rule", ridgeline::trace::has_rule, nanobind::arg("op"));
   bind_analysis(module);
   bind_specs(module);
   bind_families(module);

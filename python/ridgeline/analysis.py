@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, get_args
 
-from ridgeline import _arguments, _core
+from ridgeline import _arguments, _core, _loading
 from ridgeline._arguments import Count, Counts
 from ridgeline._results import Result
 from ridgeline.errors import AnalysisWarning
 from ridgeline.hardware import DeviceLike, native_device
+from ridgeline.pytorch import Capture, TorchModel
 
 Format = Literal["table", "markdown", "csv", "json", "html"]
 
@@ -20,6 +21,9 @@ class ConfigObject(Protocol):
     """Such as a `transformers` config."""
 
     def to_dict(self) -> Mapping[str, Any]: ...
+
+
+ModelLike = str | os.PathLike[str] | Mapping[str, Any] | ConfigObject | Capture | TorchModel
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,8 +159,9 @@ class Analysis(Result):
 
 
 def analyze(
-    model: str | os.PathLike[str] | Mapping[str, Any] | ConfigObject,
-    *,
+    model: ModelLike,
+    *inputs: Any,
+    keyword_inputs: Mapping[str, Any] | None = None,
     cached_tokens: Counts | None = None,
     input_tokens: Counts | None = None,
     batch_size: Count | None = None,
@@ -178,6 +183,9 @@ def analyze(
     Args:
         model: A config or ONNX file, a folder, a Hub id, a config as a dict, or a `transformers`
             config.
+            Or a `Capture`, a trace file, or anything that `capture` takes.
+        inputs: Example inputs for a PyTorch model, whose shapes then fix every size.
+        keyword_inputs: Those that it takes by keyword.
         cached_tokens: Tokens already cached: one entry per sequence, or one for all. Default 0.
         input_tokens: New tokens, likewise. Default 1.
         batch_size: Sequences in the step. Repeats the lists, so it is a multiple of their length.
@@ -218,17 +226,12 @@ def analyze(
         source_nodes=bool(nodes),
     )
     target = None if device is None else native_device(device)
-    analysis = _wrap(_core.analyze(_load(model, query), target, bool(tensors)))
+    analysis = _wrap(
+        _core.analyze(_loading.load(model, query, inputs, keyword_inputs), target, bool(tensors))
+    )
     for message in analysis.warnings:
         warnings.warn(message, AnalysisWarning, stacklevel=2)
     return analysis
-
-
-def _load(model: object, query: _core.Query) -> _core.Model:
-    content = _arguments.as_json(model, "model")
-    if content is not None:
-        return _core.parse_model(content, "config", query)
-    return _core.load_model(_arguments.path(model, "model"), query)
 
 
 def _wrap(native: _core.Analysis) -> Analysis:

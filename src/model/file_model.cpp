@@ -7,6 +7,7 @@
 #include "ridgeline/core/units.hpp"
 #include "ridgeline/lift/lift.hpp"
 #include "ridgeline/onnx/reader.hpp"
+#include "ridgeline/trace/reader.hpp"
 
 namespace ridgeline {
 namespace {
@@ -30,6 +31,24 @@ void refuse_config_options(const Query& query) {
   if (flag != nullptr) {
     throw Error(fmt::format("{} applies to Hugging Face configs only", flag),
                 "leave it out; an ONNX file takes --shape and --dim");
+  }
+}
+
+void refuse_size_options(const Query& query) {
+  const std::initializer_list<std::pair<std::string_view, bool>> flags{
+      {"--input-tokens", !query.input_tokens.empty()},
+      {"--cached-tokens", !query.cached_tokens.empty()},
+      {"--encoder-tokens", query.encoder_tokens != 0},
+      {"--batch-size", query.batch_size != 0},
+      {"--images", query.images != 0},
+      {"--image-size", query.image_height != 0},
+      {"--shape", !query.shapes.empty()},
+      {"--dim", !query.dims.empty()},
+      {"--as", !query.as_family.empty()}};
+  for (const auto& [flag, given] : flags) {
+    if (!given) continue;
+    throw Error(fmt::format("{} does not apply to a PyTorch trace, whose shapes are fixed", flag),
+                "leave it out, or capture the model again with inputs of that size");
   }
 }
 
@@ -79,6 +98,16 @@ Model onnx_model(std::string_view bytes, const Location& location, const Query& 
     return finish_flat_model(
         onnx::read_model(bytes, is_file(location.path) ? location.path : "", options), location,
         query);
+  } catch (const Error& error) {
+    throw error.within(location.path);
+  }
+}
+
+Model trace_model(const Json& trace, const Location& location, const Query& query) {
+  refuse_size_options(query);
+  Graph graph = trace::read_trace(trace);
+  try {
+    return finish_flat_model(std::move(graph), location, query);
   } catch (const Error& error) {
     throw error.within(location.path);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ridgeline/core/json.hpp"
 #include "ridgeline/model/locate.hpp"
 #include "ridgeline/model/model.hpp"
 
@@ -7,5 +8,8 @@ namespace ridgeline {
 
 /// The model of an ONNX file, lifted unless the query asks for its source nodes.
 Model onnx_model(std::string_view bytes, const Location& location, const Query& query);
+
+/// The same for a PyTorch trace, whose shapes are fixed.
+Model trace_model(const Json& trace, const Location& location, const Query& query);
 
 }  // namespace ridgeline

@@ -7,6 +7,7 @@
 #include "ridgeline/model/config_model.hpp"
 #include "ridgeline/model/file_model.hpp"
 #include "ridgeline/onnx/reader.hpp"
+#include "ridgeline/trace/reader.hpp"
 
 namespace ridgeline {
 namespace {
@@ -17,13 +18,19 @@ Model read_content(std::string_view content, const Location& location, const Que
     throw Error(location.path + " is a Git LFS pointer, not the model",
                 "run 'git lfs pull' in its repository, or download the file itself");
   }
+  if (location.path.ends_with(".pt2") && content.starts_with("PK")) {
+    throw Error(location.path + " is a PyTorch export, which only PyTorch can read",
+                "in Python, run ridgeline.capture(path).save('trace.json'), and give that file");
+  }
   if (onnx::resembles_model(content)) return onnx_model(content, location, query);
   if (!Json::resembles(content)) {
     throw Error(
         location.path + " is neither JSON nor an ONNX model",
         "give a config.json or an ONNX file; for a checkpoint, give the config.json beside it");
   }
-  return config_model(Json::parse(content, location.path), location, query);
+  const Json document = Json::parse(content, location.path);
+  return trace::resembles_trace(document) ? trace_model(document, location, query)
+                                          : config_model(document, location, query);
 }
 
 Model read_model(std::string_view content, const Location& location, const Query& query) {

@@ -1,0 +1,1 @@
+"""The parts of `ridgeline.capture` that import PyTorch."""
