@@ -71,10 +71,14 @@ const Values* Call::values(int i, bool needed) const {
 
 const Values& Call::reals(int i) const {
   if (const Values* known = values(i, true)) return *known;
-  throw Unsized{fmt::format(
-      "its shape depends on the values of '{}', which are {}",
-      node.inputs[static_cast<std::size_t>(i)],
-      tensor(i).is_static() ? "absent or too many to compute" : "known only when the model runs")};
+  const std::string why =
+      !tensor(i).is_static() ? "known only when the model runs"
+      : data_.absent_file().empty()
+          ? "absent or too many to compute"
+          : fmt::format("absent or too many to compute; put {} beside the model",
+                        data_.absent_file());
+  throw Unsized{fmt::format("its shape depends on the values of '{}', which are {}",
+                            node.inputs[static_cast<std::size_t>(i)], why)};
 }
 
 Dims Call::ints(int i) const {
@@ -231,18 +235,19 @@ std::size_t flat_index(const Dims& dims, const Dims& at) {
 const Rule* find_rule(const NodeProto& node) {
   static const auto rules = [] {
     std::unordered_map<std::string_view, const Rule*> all;
-    for (const auto table :
-         {elementwise_rules(), layout_rules(), indexing_rules(), source_rules(), reduction_rules(),
-          product_rules(), spatial_rules(), attention_rules(), sequence_rules(), signal_rules()}) {
+    for (const auto table : {elementwise_rules(), layout_rules(), indexing_rules(), source_rules(),
+                             reduction_rules(), product_rules(), spatial_rules(), attention_rules(),
+                             fused_rules(), sequence_rules(), signal_rules()}) {
       for (const Rule& rule : table) {
         for (const auto name : split(rule.op_types, ' ')) all[name] = &rule;
       }
     }
     return all;
   }();
-  const std::string prefix = node.domain == "com.microsoft" ? "ms:"
-                             : node.domain == "ai.onnx.ml"  ? "ml:"
-                                                            : "?";
+  const std::string prefix = node.domain == "com.microsoft"         ? "ms:"
+                             : node.domain == "com.microsoft.nchwc" ? "nchwc:"
+                             : node.domain == "ai.onnx.ml"          ? "ml:"
+                                                                    : "?";
   const auto found = node.domain.empty() ? rules.find(node.op_type)
                                          : rules.find(prefix + std::string(node.op_type));
   return found == rules.end() ? nullptr : found->second;

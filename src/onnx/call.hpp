@@ -110,6 +110,7 @@ class Call {
   std::vector<Value> outputs;
   std::vector<Emitted> emitted;
   std::vector<Cache> caches;
+  bool cost_is_bound = false;  ///< Data decides how much it computes, and the most is counted.
   std::optional<std::int64_t> ramp;      ///< Output 0 counts up from here.
   std::optional<std::int64_t> diagonal;  ///< Output 0 is cut along this diagonal.
 
@@ -127,7 +128,8 @@ Dims broadcast(const Call& call, const Dims& a, const Dims& b);
 std::size_t flat_index(const Dims& dims, const Dims& at);
 
 struct Rule {
-  /// Space-separated op types; "ms:" stands for com.microsoft and "ml:" for ai.onnx.ml.
+  /// Space-separated op types; "ms:" stands for com.microsoft, "nchwc:" for its domain of
+  /// blocked layouts, and "ml:" for ai.onnx.ml.
   std::string_view op_types;
   void (*apply)(Call&);
   Function function = Function::None;

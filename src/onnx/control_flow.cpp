@@ -215,7 +215,7 @@ class ControlFlow {
     const bool bag = looks_up_ && !once.matmul_flops && call_.is("Loop");
     call_.function = bag ? Function::Sum : Function::None;
     call_.emit(bag ? Op::Embedding : Op::Control).detail = total;
-    if (cost_is_bound) evaluator_.report_bound(call_.node);
+    call_.cost_is_bound = cost_is_bound;
     std::ranges::sort(reads_);
     reads_.erase(std::unique(reads_.begin(), reads_.end()), reads_.end());
     return true;

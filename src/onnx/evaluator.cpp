@@ -40,6 +40,14 @@ std::optional<std::int64_t> ramp_start(const Value& value) {
   return to_integer(value.data->front());
 }
 
+std::string shape_advice(const NodeProto& node, const Scope& scope) {
+  for (const auto name : node.outputs) {
+    if (scope.depth == 0 && !name.empty() && !scope.find(name)->is_sized())
+      return fmt::format("; to size what follows, add --shape {}:N,...", name);
+  }
+  return "";
+}
+
 }  // namespace
 
 const Value* Scope::find(std::string_view name) const {
@@ -71,12 +79,20 @@ Evaluator::Evaluator(const ModelProto& model, const std::string& path, Symbols s
   builder_.graph().nodes.reserve(model.graph.nodes.size());
   builder_.graph().tensors.reserve(model.graph.nodes.size() * 9 / 8 +
                                    model.graph.initializers.size() + 64);
-  budget_ =
-      100'000 + 200 * budget_;  // Bodies repeat, but a small file must not ask for endless work.
+  budget_ = 100'000 + 200 * budget_;
+}
+
+// Bodies repeat and sequences are copied, but a small file must not ask for endless work.
+void Evaluator::spend(std::size_t work) {
+  budget_ -= static_cast<std::int64_t>(work);
+  if (budget_ >= 0) return;
+  throw Error("its loops, functions and sequences expand to too many nodes",
+              "export the model with them unrolled or inlined");
 }
 
 void Evaluator::place(Value& value, std::string_view name, Kind kind, bool listed) {
   const bool is_tensor = value.form == Value::Form::Tensor;
+  if (value.items) spend(value.items->size() / 32);
   value.tensor = builder_.add(
       {.name = std::string(name),
        .shape = is_tensor ? Shape(value.dims.begin(), value.dims.end()) : Shape{value.elements()},
@@ -162,14 +178,12 @@ void Evaluator::evaluate(const NodeProto& node, Scope& scope) {
   inputs.reserve(node.inputs.size());
   for (const auto name : node.inputs) inputs.push_back(name.empty() ? nullptr : scope.find(name));
   try {
-    if (--budget_ < 0)
-      throw Error("its loops and functions expand to too many nodes",
-                  "export the model with them unrolled or inlined");
+    spend(scope.depth == 0 ? 0 : 1 + (node.inputs.size() + node.outputs.size()) / 8);
     try {
       dispatch(node, scope, inputs);
     } catch (const Unsized& unsized) {
-      report_gap(node, unsized.reason);
       make_opaque(node, scope, inputs);
+      report_gap(node, unsized.reason + shape_advice(node, scope));
     } catch (const std::out_of_range&) {
       throw Error("shapes clash: its operands or attributes do not have the sizes it needs",
                   "check the input shapes, or export the model again");
@@ -300,6 +314,7 @@ void Evaluator::commit(Call& call, Scope& scope) {
     if (call.diagonal) builder_.add_diagonal(results[0], *call.diagonal);
     add(std::move(emitted));
   }
+  if (call.cost_is_bound) report_bound(node);
   for (const auto& [past, present, kind] : call.caches) {
     const TensorId cache =
         call.yields(present) ? results[static_cast<std::size_t>(present)] : no_tensor;
@@ -318,11 +333,22 @@ void Evaluator::make_opaque(const NodeProto& node, Scope& scope,
   }
   for (const auto name : node.outputs) {
     if (name.empty()) continue;
-    const ValueInfo* declared = scope.declaration(name);
-    opaque.outputs.push_back(
-        define(scope, name, declared != nullptr ? symbols_.value_of(*declared) : Value{}).tensor);
+    opaque.outputs.push_back(define(scope, name, told_value(node, name, scope)).tensor);
   }
   add(std::move(opaque));
+}
+
+// What the user, or else the file, says of a result that no rule could size.
+Value Evaluator::told_value(const NodeProto& node, std::string_view name, Scope& scope) const {
+  const ValueInfo* declared = scope.declaration(name);
+  const auto stated = symbols_.stated.find(name);
+  if (stated == symbols_.stated.end())
+    return declared != nullptr ? symbols_.value_of(*declared) : Value{};
+  if (declared != nullptr && declared->data_type != 0)
+    return make_tensor(stated->second, dtype_of(declared->data_type));
+  const bool like_input = !node.inputs.empty() && node.op_type != "ConstantOfShape";
+  const Value* first = like_input ? scope.find(node.inputs[0]) : nullptr;
+  return make_tensor(stated->second, first != nullptr ? first->dtype : DType::Fp32);
 }
 
 void Evaluator::add(Node node) {
@@ -371,7 +397,7 @@ Evaluator::BodyRun Evaluator::run_aside(const GraphProto& body, const Scope& out
   const std::size_t first_node = graph.nodes.size();
   const std::size_t first_tensor = graph.tensors.size();
   const std::size_t first_gap = gaps_.size();
-  budget_ -= 1;
+  spend(1 + (body.inputs.size() + body.outputs.size() + body.initializers.size()) / 8);
   Scope scope(body, outer);
   for (std::size_t i = 0; i < body.inputs.size(); ++i)
     define(scope, body.inputs[i].name, std::move(inputs.at(i)));

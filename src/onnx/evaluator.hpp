@@ -62,8 +62,6 @@ class Evaluator {
 
   /// Records that a node could not be fully costed.
   void report_gap(const NodeProto& node, const std::string& reason);
-  /// Records that a node's cost depends on data, and is taken at its most.
-  void report_bound(const NodeProto& node);
   /// For going back on a trial run.
   std::size_t gap_count() const { return gaps_.size(); }
   void forget_gaps(std::size_t from) { gaps_.resize(from); }
@@ -84,8 +82,11 @@ class Evaluator {
   void probe_bounds(const Rule& rule, Call& call, std::span<const Attribute> attributes);
   void commit(Call& call, Scope& scope);
   void make_opaque(const NodeProto& node, Scope& scope, const std::vector<const Value*>& inputs);
+  Value told_value(const NodeProto& node, std::string_view name, Scope& scope) const;
   void place(Value& value, std::string_view name, Kind kind, bool listed);
   void add(Node node);
+  void report_bound(const NodeProto& node);
+  void spend(std::size_t work);
 
   std::map<std::array<std::string_view, 3>, const FunctionProto*> functions_;
   TensorData data_;

@@ -94,6 +94,14 @@ class Binder {
     std::vector<std::string> names;
     for (const Input& input : inputs_) names.emplace_back(input.info->name);
     const auto found = std::ranges::find(names, name);
+    const auto yields = [&](const NodeProto& node) {
+      return std::ranges::count(node.outputs, name) > 0;
+    };
+    if (found == names.end() && std::ranges::any_of(graph_.nodes, yields)) {
+      Dims& stated = result_.symbols.stated[name] = Dims(dims.size());
+      std::ranges::transform(dims, stated.begin(), &Count::value);
+      return;
+    }
     if (found == names.end()) {
       throw Error(
           fmt::format("--shape names '{}', which is not an input", name),

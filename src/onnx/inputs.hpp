@@ -18,6 +18,9 @@ class Symbols {
   /// The tensor that `info` declares; unsized unless every dimension is known.
   Value value_of(const ValueInfo& info) const;
 
+  /// The shapes that the user gave for results of nodes, for those that no rule can size.
+  std::map<std::string, Dims, std::less<>> stated;
+
  private:
   std::map<std::string, std::int64_t, std::less<>> sizes_;
 };

@@ -43,7 +43,7 @@ Graph read_model(std::string_view bytes, const std::string& path, const ReadOpti
     warnings.push_back(
         fmt::format("opset {} is newer than {}, whose rules are used", model.opset, newest_opset));
   }
-  Evaluator evaluator(model, path, std::move(inputs.symbols));
+  Evaluator evaluator(model, path, inputs.symbols);
   Scope scope(model.graph, model.opset);
   for (auto& [name, value] : inputs.values) {
     const TensorId id = evaluator.define(scope, name, std::move(value), Kind::Input).tensor;
@@ -53,6 +53,12 @@ Graph read_model(std::string_view bytes, const std::string& path, const ReadOpti
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     evaluator.builder().graph().outputs.push_back(outputs[i].tensor);
     compare_declared(model.graph.outputs[i], outputs[i], warnings);
+  }
+  for (const auto& [name, dims] : inputs.symbols.stated) {
+    const Value* value = scope.find(name);
+    if (value != nullptr && value->dims == dims) continue;
+    throw Error(fmt::format("--shape names '{}', whose shape follows from the inputs", name),
+                "leave it out; it is for inputs, and for results that cannot be sized");
   }
   Graph graph = evaluator.finish();
   graph.info.family = fmt::format("ONNX opset {}", model.opset);

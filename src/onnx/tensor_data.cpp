@@ -81,7 +81,10 @@ Values decode_fields(std::string_view message) {
 std::string_view TensorData::external_bytes(const TensorProto& tensor) {
   namespace fs = std::filesystem;
   const std::string path = fmt::format("{}/{}", folder_of(model_path_), tensor.location);
-  if (model_path_.empty() || !is_file(path)) return {};
+  if (model_path_.empty() || !is_file(path)) {
+    absent_file_ = tensor.location;
+    return {};
+  }
   auto& file = files_[tensor.location];
   if (!file) {
     // The Hub's cache links a model and its data into one folder of blobs, so that folder counts

@@ -19,11 +19,14 @@ class TensorData {
 
   /// Nothing if the data is absent, short, or of a type that no shape is computed in.
   std::optional<Values> read(const TensorProto& tensor, Count elements);
+  /// The last external file that was asked for and is not there; empty if there is none.
+  std::string_view absent_file() const { return absent_file_; }
 
  private:
   std::string_view external_bytes(const TensorProto& tensor);
 
   std::string model_path_;
+  std::string_view absent_file_;
   std::map<std::string_view, std::unique_ptr<MappedFile>> files_;
 };
 

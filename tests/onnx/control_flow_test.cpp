@@ -53,6 +53,18 @@ TEST(OnnxFunctions, MayNotRecurse) {
   EXPECT_THAT(refusal([&] { g.analysis(); }), HasSubstr("without end"));
 }
 
+TEST(OnnxFunctions, MayNotExpandWithoutLimit) {
+  OnnxGraph g;
+  for (int level = 0; level < 40; ++level) {
+    OnnxGraph twice;
+    const std::string inner = level == 0 ? "Relu" : "local:F" + std::to_string(level - 1);
+    twice.output(twice.op(inner, {twice.op(inner, {twice.input("a")})}));
+    g.function("F" + std::to_string(level), twice);
+  }
+  g.op("local:F39", {g.input("x")});
+  EXPECT_THAT(refusal([&] { g.analysis(); }), HasSubstr("expand to too many nodes"));
+}
+
 TEST(OnnxIf, AKnownConditionCostsOnlyItsBranch) {
   OnnxGraph g;
   const auto small = g.op("Less", {g.op("Size", {g.input("x", {1, 4})}), g.integer(5)});

@@ -141,7 +141,7 @@ TEST(OnnxExternalData, IsReadWhereItDecidesAShape) {
 TEST(OnnxExternalData, IsReportedIfAShapeNeedsItAndItIsAbsentOrShort) {
   const Sandbox sandbox;
   const auto path = sandbox.write("model.onnx", reshape_by_external("sizes.bin"));
-  EXPECT_THAT(analysis_of_file(path).model.warnings, Contains(HasSubstr("absent")));
+  EXPECT_THAT(analysis_of_file(path).model.warnings, Contains(HasSubstr("put sizes.bin beside")));
   sandbox.write("sizes.bin", int64_bytes({0, 2}));
   EXPECT_THAT(analysis_of_file(path).model.unknown_ops, ElementsAre("Reshape"));
 }

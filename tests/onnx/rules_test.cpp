@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "support/onnx_writer.hpp"
+#include "support/refusal.hpp"
 
 namespace ridgeline::test {
 namespace {
@@ -117,6 +118,16 @@ TEST(OnnxOpaque, LeavesWhatFollowsUncoveredIfTheFileIsSilent) {
   EXPECT_THAT(analysis.model.unknown_ops, ElementsAre("Mystery"));
   EXPECT_EQ(analysis.coverage, 0.25);
   EXPECT_THAT(analysis.model.warnings, Contains(HasSubstr("25.0% of the graph is covered")));
+}
+
+TEST(OnnxOpaque, TakesItsShapeFromTheUser) {
+  OnnxGraph g;
+  g.node("Range", {g.real(0), g.input("frames"), g.real(1)}, {"times"});
+  g.node("Sin", {"times"}, {"wave"});
+  EXPECT_THAT(g.analysis().model.warnings, Contains(HasSubstr("add --shape times:N")));
+  EXPECT_EQ(shape_in(g.analysis({.shapes = {{"times", {300}}}}), "wave"), Sizes{300});
+  EXPECT_THAT(refusal([&] { g.analysis({.shapes = {{"times", {300}}, {"wave", {2}}}}); }),
+              HasSubstr("'wave', whose shape follows from the inputs"));
 }
 
 TEST(OnnxOpaque, IncludesAReshapeToARunTimeShape) {

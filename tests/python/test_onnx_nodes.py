@@ -56,6 +56,7 @@ def shape_inputs(graph):
         names |= {node.input[i] for i in SHAPE_INPUTS.get(kind, []) if i < len(node.input)}
         if names & set(node.output) - {""} and node.op_type not in ("Shape", "Size"):
             names |= set(node.input[:1] if node.op_type == "CastLike" else node.input)
+            names |= {name for a in node.attribute for inner in a.g.node for name in inner.input}
     return names
 
 

@@ -50,6 +50,13 @@ void set_presents(Call& call, const AttentionShape& s, int past, std::int64_t le
   call.out(3, {s.batch, s.heads, s.queries, s.keys}, call.dtype(0));
 }
 
+// Input `filled` says how much of a cache's buffer is in use. If only the run knows, all of it is.
+std::int64_t keys_in_buffer(Call& call, int filled, std::int64_t fresh, std::int64_t capacity) {
+  if (call.values(filled) != nullptr) return call.scalar(filled) + fresh;
+  call.cost_is_bound = true;
+  return capacity;
+}
+
 // Operands are [batch, heads, length, size], or [batch, length, heads * size].
 void standard_attention(Call& call) {
   const bool split = call.rank(0) == 4;
@@ -87,7 +94,8 @@ void projected_attention(Call& call) {
   s.head_size = call.divide(widths.at(0), s.heads, "query channels");
   s.value_size = call.divide(widths.at(2), s.heads, "value channels");
   const bool shared = has_past && call.integer("past_present_share_buffer", 0) != 0;
-  s.keys = s.queries + (shared ? call.scalar(6) : has_past ? call.dim(past, 3) : 0);
+  const std::int64_t held = has_past ? call.dim(past, 3) : 0;
+  s.keys = shared ? keys_in_buffer(call, 6, s.queries, held) : held + s.queries;
   const DType dtype = quantized ? call.dtype(3) : call.dtype(0);
   call.out(0, with_last(call.dims(0), widths[2]), dtype);
   call.out(1, shared ? call.dims(past) : Dims{2, s.batch, s.heads, s.keys, s.head_size}, dtype);
@@ -120,9 +128,7 @@ void multi_head_attention(Call& call) {
       call.has(past) && call.has(past + 2);  // One buffer, and how much of it is full.
   const std::int64_t held = call.has(past) ? call.dim(past, 2) : 0;
   const std::int64_t fresh = all_packed ? s.queries : call.dim(1, split ? 2 : 1);
-  s.keys = !shared                            ? held + fresh
-           : call.values(past + 2) != nullptr ? call.scalar(past + 2) + fresh
-                                              : held;
+  s.keys = shared ? keys_in_buffer(call, past + 2, fresh, held) : held + fresh;
   call.out({s.batch, s.queries, times(s.heads, s.value_size)});
   set_presents(call, s, past, shared ? held : s.keys);
   std::vector<Operand> operands{0, all_packed ? 0 : 1, call.has(2) ? 2 : all_packed ? 0 : 1};
@@ -170,6 +176,47 @@ void grouped_query_attention(Call& call) {
       call, s, {rotates ? result(4) : 0, packed ? 0 : 1, packed ? 0 : 2, 3, 4, 5, 10, 11, 14, 15},
       call.integer("causal", 1) != 0, true, {result(0), result(1), result(2), result(3)});
   attention.cache_dtype = call.dtype(call.has(3) ? 3 : 0);
+  set_window(attention, call.integer("local_window_size", -1));
+}
+
+// Block-sparse attention over a shared buffer. The layout is data, so every block is counted.
+void sparse_attention(Call& call) {
+  AttentionShape s{.batch = call.dims(0, 3)[0],
+                   .heads = call.positive("num_heads"),
+                   .kv_heads = call.positive("kv_num_heads"),
+                   .queries = call.dim(0, 1),
+                   .keys = keys_in_buffer(call, 7, 0, call.dim(3, 2)),
+                   .head_size = call.dim(3, 3),
+                   .value_size = call.dim(4, 3)};
+  call.out({s.batch, s.queries, times(s.heads, s.value_size)});
+  set_presents(call, s, 3, call.dim(3, 2));
+  call.mark_buffers({5, 6, 9, 10});
+  call.cost_is_bound = true;
+  emit_attention(call, s, {0, call.has(1) ? 1 : 0, call.has(2) ? 2 : 0, 3, 4}, true, true);
+}
+
+// The lengths are data. Tokens are spread evenly over the sequences, each of which fills its pages.
+void paged_attention(Call& call) {
+  if (!call.has(4)) throw Unsized{"its latent form is not known"};
+  const Dims& pages = call.dims(3, 4);  // Pages, positions, KV heads, head size.
+  AttentionShape s{.batch = std::max<std::int64_t>(call.dim(7, 0), 1),
+                   .heads = call.positive("num_heads"),
+                   .kv_heads = call.positive("kv_num_heads"),
+                   .keys = times(call.dim(7, 1), pages[1])};
+  s.queries = (call.dim(0, 0) + s.batch - 1) / s.batch;
+  s.head_size = s.value_size = call.divide(
+      call.dim(0, 1), s.heads + (call.has(1) ? 0 : times(2, s.kv_heads)), "query channels");
+  call.out({call.dim(0, 0), times(s.heads, s.value_size)});
+  for (const int i : {0, 1}) {
+    call.out(1 + i, call.dims(3 + i), call.dtype(3 + i));
+    call.mark_cache(3 + i, 1 + i);
+  }
+  call.mark_buffers({8, 9, 14, 15});
+  call.cost_is_bound = true;
+  Attention& attention =
+      emit_attention(call, s, {0, call.has(1) ? 1 : 0, call.has(2) ? 2 : 0, 3, 4, 7},
+                     call.integer("is_causal", 1) != 0, true);
+  attention.cache_dtype = call.dtype(3);
   set_window(attention, call.integer("local_window_size", -1));
 }
 
@@ -227,10 +274,13 @@ void gated_position_bias(Call& call) {
 
 constexpr auto attention_table = std::to_array<Rule>({
     {"Attention", standard_attention},
-    {"ms:Attention ms:QAttention ms:PackedAttention", projected_attention},
+    {"ms:Attention ms:QAttention ms:PackedAttention ms:DecoderMaskedSelfAttention",
+     projected_attention},
     {"ms:MultiHeadAttention ms:DecoderMaskedMultiHeadAttention", multi_head_attention},
     {"ms:PackedMultiHeadAttention", packed_multi_head_attention},
     {"ms:GroupQueryAttention", grouped_query_attention},
+    {"ms:SparseAttention", sparse_attention},
+    {"ms:PagedAttention", paged_attention},
     {"LinearAttention ms:LinearAttention", linear_attention},
     {"RotaryEmbedding ms:RotaryEmbedding ms:MRotaryEmbedding", rotary_embedding},
     {"ms:GemmaRotaryEmbedding", gemma_rotary_embedding},

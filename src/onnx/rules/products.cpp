@@ -52,8 +52,12 @@ Node& multiply(Call& call, ProductForm form, DType dtype) {
 
 void matmul(Call& call) { multiply(call, {}, call.dtype(0)); }
 void gemm(Call& call) {
-  multiply(call, {.bias = 2}, call.dtype(0)).flops_per_element = flops_per_element(call.function);
+  if (call.find("activation") != nullptr) call.function = named_activation(call.text("activation"));
+  const DType dtype =
+      call.type_attribute("dtype", call.is("GemmFloat8") ? DType::Fp32 : call.dtype(0));
+  multiply(call, {.bias = 2}, dtype).flops_per_element = flops_per_element(call.function);
 }
+void ordered_matmul(Call& call) { multiply(call, {.right = 2, .bias = 5}, call.dtype(0)); }
 void integer_matmul(Call& call) { multiply(call, {}, DType::Int32); }
 void quantized_matmul(Call& call) { multiply(call, {.right = 3}, call.dtype(7)); }
 void quantized_gemm(Call& call) {
@@ -242,11 +246,8 @@ void mixture_of_experts(Call& call) {
   project(0, 0, 1, hidden, width_of(0));
   if (has_gate) project(2, 0, 4, hidden, width_of(2));
   call.out(2, {tokens, k, inner}, call.dtype(0));
-  const std::string_view kind = call.text("activation_type", "relu");
   call.emit(has_gate || width_of(0) > inner ? Op::ActMul : Op::Activation,
-            kind == "relu"   ? Function::Relu
-            : kind == "gelu" ? Function::Gelu
-                             : Function::Silu,
+            named_activation(call.text("activation_type", "relu")),
             has_gate ? std::vector{result(1), result(4)} : std::vector{result(1)}, {result(2)});
   project(1, result(2), 3, inner, hidden);
   call.out(call.dims(0));
@@ -256,8 +257,8 @@ void mixture_of_experts(Call& call) {
 
 constexpr auto product_table = std::to_array<Rule>({
     {"MatMul ms:FusedMatMul ms:TransposeMatMul ms:FusedMatMulActivation", matmul},
-    {"Gemm", gemm},
-    {"ms:FusedGemm", gemm, Function::Relu},
+    {"Gemm ms:FusedGemm ms:GemmFloat8", gemm},
+    {"ms:QOrderedMatMul", ordered_matmul},
     {"ms:GemmFastGelu", gemm, Function::GeluTanh},
     {"MatMulInteger ms:MatMulInteger16", integer_matmul},
     {"QLinearMatMul", quantized_matmul},

@@ -99,6 +99,11 @@ void same_shape_norm(Call& call) {
   emit_norm(call, {1, 2});
 }
 
+void quantized_layer_norm(Call& call) {
+  call.out(call.dims(0));
+  emit_norm(call, {2, 3});
+}
+
 // ids, segment ids, the three tables, and the norm's scale and shift.
 void embed_and_norm(Call& call) {
   const bool quantized = call.is("QEmbedLayerNormalization");
@@ -136,6 +141,7 @@ constexpr auto reduction_table = std::to_array<Rule>({
     {"LogSoftmax", softmax, Function::LogSoftmax},
     {"Hardmax", softmax, Function::Max},
     {"LayerNormalization", layer_norm, Function::LayerNorm},
+    {"ms:QOrderedLayerNormalization", quantized_layer_norm, Function::LayerNorm},
     {"RMSNormalization SimplifiedLayerNormalization", layer_norm, Function::RmsNorm},
     {"ms:SkipLayerNormalization", skip_norm, Function::LayerNorm},
     {"ms:SkipSimplifiedLayerNormalization", skip_norm, Function::RmsNorm},

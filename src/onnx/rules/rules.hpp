@@ -14,8 +14,12 @@ std::span<const Rule> reduction_rules();
 std::span<const Rule> product_rules();
 std::span<const Rule> spatial_rules();
 std::span<const Rule> attention_rules();
+std::span<const Rule> fused_rules();
 std::span<const Rule> sequence_rules();
 std::span<const Rule> signal_rules();
+
+/// The activation that a fused op's attribute names; `None` for any other text.
+Function named_activation(std::string_view name);
 
 /// The shape of `inputs` joined along `axis`.
 Dims concatenated(const Call& call, const std::vector<const Value*>& inputs, std::size_t axis);

@@ -28,6 +28,7 @@ class Window {
   }
 
   std::int64_t channels() const { return call_.dim(0, channels_last_ ? -1 : 1); }
+  const Dims& sizes() const { return sizes_; }
   std::int64_t volume() const { return product(kernel_); }
   Kernel describe(std::int64_t groups) const {
     return {sizes_.size(), kernel_.back(), strides_.back(), groups};
@@ -111,7 +112,11 @@ void convolve(Call& call, int weight, int bias, DType dtype, const std::vector<i
   node.detail = window.describe(groups);
 }
 
-void conv(Call& call) { convolve(call, 1, call.is("DeformConv") ? 3 : 2, call.dtype(0)); }
+void conv(Call& call) {
+  call.function = named_activation(call.text("activation"));
+  convolve(call, 1, call.is("DeformConv") ? 3 : 2, call.dtype(0));
+}
+
 void integer_conv(Call& call) { convolve(call, 1, 4, DType::Int32, {2, 3}); }
 void quantized_conv(Call& call) { convolve(call, 3, 8, call.dtype(7), {1, 2, 4, 5, 6, 7}); }
 
@@ -205,9 +210,10 @@ void resize(Call& call) {
     dims = resize_to_sizes(call, axes);
   } else {
     const Attribute* listed = call.find("scales");
-    const Values& scales = listed != nullptr
-                               ? listed->reals
-                               : call.reals(call.is("Upsample") || call.opset < 11 ? 1 : 2);
+    Values scales = listed != nullptr ? listed->reals
+                                      : call.reals(call.is("Upsample") || call.opset < 11 ? 1 : 2);
+    for (const std::int64_t whole : call.list("scales"))
+      scales.push_back(static_cast<double>(whole));
     for (std::size_t i = 0; i < axes.size(); ++i) {
       // In single precision, as runtimes do it: 10 x 0.7f is then 7.
       const double size =
@@ -243,20 +249,43 @@ void pool_regions(Call& call) {
   emit_resampling(call, "linear", 2, {0, 1});
 }
 
+// Channels are padded to the vector width of the CPU that optimised the model, 8 or 16, which the
+// file does not state.
+void block_channels(Call& call) {
+  const Window image(call, {});
+  const auto padded = [&](std::int64_t width) {
+    return Dims{call.dim(0, 0), (image.channels() + width - 1) / width * width} + image.sizes();
+  };
+  Value& blocked = call.out(padded(16));
+  if (padded(8) != blocked.dims)
+    blocked.low = std::make_shared<Value>(make_tensor(padded(8), blocked.dtype));
+  call.emit(Op::Copy, Function::Transpose, {0});
+}
+
+void unblock_channels(Call& call) {
+  const Dims& in = call.dims(0, 3);
+  const Dims channels{call.positive("channels")};
+  const bool last = call.integer("channels_last", 0) != 0;
+  call.out(Dims{in[0]} + (last ? part(in, 2) + channels : channels + part(in, 2)));
+  call.emit(Op::Copy, Function::Transpose, {0});
+}
+
 constexpr auto spatial_table = std::to_array<Rule>({
-    {"Conv DeformConv ms:NhwcConv", conv},
-    {"ms:FusedConv ms:NhwcFusedConv", conv, Function::Relu},
+    {"Conv DeformConv ms:NhwcConv ms:FusedConv ms:NhwcFusedConv nchwc:Conv", conv},
     {"ConvInteger", integer_conv},
     {"QLinearConv ms:QLinearConv", quantized_conv},
     {"ConvTranspose", conv_transpose},
     {"CausalConvWithState ms:CausalConvWithState", causal_conv},
-    {"MaxPool GlobalMaxPool ms:NhwcMaxPool", pool, Function::Max},
-    {"AveragePool GlobalAveragePool ms:QLinearAveragePool ms:QLinearGlobalAveragePool", pool,
-     Function::Mean},
+    {"MaxPool GlobalMaxPool ms:NhwcMaxPool nchwc:MaxPool nchwc:GlobalMaxPool", pool, Function::Max},
+    {"AveragePool GlobalAveragePool ms:QLinearAveragePool ms:QLinearGlobalAveragePool "
+     "nchwc:AveragePool nchwc:GlobalAveragePool",
+     pool, Function::Mean},
     {"LpPool GlobalLpPool", pool, Function::L2},
     {"MaxUnpool", unpool},
     {"Col2Im", column_to_image},
-    {"Resize Upsample", resize},
+    {"Resize Upsample nchwc:Upsample", resize},
+    {"nchwc:ReorderInput", block_channels},
+    {"nchwc:ReorderOutput", unblock_channels},
     {"GridSample ms:GridSample", grid_sample},
     {"AffineGrid", affine_grid},
     {"RoiAlign MaxRoiPool ms:CropAndResize", pool_regions},
