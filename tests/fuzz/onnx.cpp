@@ -2,12 +2,23 @@
 #include <cstdint>
 #include <string_view>
 
+#include "protobuf_mutator.hpp"
 #include "ridgeline/core/error.hpp"
 #include "ridgeline/model/analyze.hpp"
 #include "ridgeline/onnx/reader.hpp"
 #include "ridgeline/report/analysis.hpp"
 
-// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name for it.
+// NOLINTBEGIN(readability-identifier-naming): these are libFuzzer's names.
+extern "C" std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, std::size_t capacity);
+
+extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t size,
+                                               std::size_t capacity, unsigned seed) {
+  static ridgeline::test::ProtobufMutator mutator;
+  if (seed % 4 == 0) return LLVMFuzzerMutate(data, size, capacity);
+  const std::string changed = mutator.mutate({data, data + size}, seed);
+  return changed.copy(reinterpret_cast<char*>(data), capacity);
+}
+
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   using namespace ridgeline;
   const std::string_view bytes(reinterpret_cast<const char*>(data), size);
@@ -25,3 +36,4 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   }
   return 0;
 }
+// NOLINTEND(readability-identifier-naming)
