@@ -22,6 +22,12 @@ def cpu_ms(command: list[str]) -> float:
     return 1000 * (usage.ru_utime + usage.ru_stime)
 
 
+def peak_mib(command: list[str]) -> float:
+    """Through GNU time, since the peak of a child of this process would start from our own."""
+    done = subprocess.run(["time", "-f", "%M", *command], capture_output=True, check=True)
+    return int(done.stderr.split()[-1]) / 1024
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("program", nargs="?", default=str(ROOT / "build/bin/ridgeline"))
