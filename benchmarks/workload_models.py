@@ -3,6 +3,7 @@
 The labels are model-labelled, from each architecture's published purpose.
 """
 
+import itertools
 from dataclasses import dataclass
 
 import timm
@@ -43,7 +44,7 @@ def ids(*shape):
 
 
 def mlp(*widths):
-    pairs = zip(widths, widths[1:], strict=False)
+    pairs = itertools.pairwise(widths)
     return nn.Sequential(*[m for a, b in pairs for m in (nn.Linear(a, b), nn.ReLU())][:-1])
 
 
@@ -84,9 +85,38 @@ def language_models():
     yield "qwen3", lambda: decoder("qwen3", 9, 4, "chunked_prefill", **gated)
     yield "gemma2", lambda: decoder("gemma2", 0, 12, "prefill", **gated)
     yield "distilbert", lambda: called("llm", 2, build("distilbert", **TEXT), input_ids=tokens)
-    yield "deberta", lambda: called("llm", 2, build("deberta-v2", **TEXT, intermediate_size=512, relative_attention=True, pos_att_type=["p2c", "c2p"]), input_ids=tokens)
-    bart = {"d_model": 128, "encoder_layers": 2, "decoder_layers": 2, "vocab_size": 5003, "use_cache": False}
-    yield "bart", lambda: called("llm", 6, build("bart", "AutoModelForSeq2SeqLM", **bart), input_ids=tokens, decoder_input_ids=ids(2, 5))
+    yield (
+        "deberta",
+        lambda: called(
+            "llm",
+            2,
+            build(
+                "deberta-v2",
+                **TEXT,
+                intermediate_size=512,
+                relative_attention=True,
+                pos_att_type=["p2c", "c2p"],
+            ),
+            input_ids=tokens,
+        ),
+    )
+    bart = {
+        "d_model": 128,
+        "encoder_layers": 2,
+        "decoder_layers": 2,
+        "vocab_size": 5003,
+        "use_cache": False,
+    }
+    yield (
+        "bart",
+        lambda: called(
+            "llm",
+            6,
+            build("bart", "AutoModelForSeq2SeqLM", **bart),
+            input_ids=tokens,
+            decoder_input_ids=ids(2, 5),
+        ),
+    )
 
 
 def vision_models():
@@ -96,12 +126,23 @@ def vision_models():
         return Case("vision", attention, model, (inputs,))
 
     yield "convnext", lambda: plain(timm.create_model("convnext_atto"))
-    yield "mobilevit", lambda: plain(timm.create_model("mobilevit_xxs"), 9, torch.rand(1, 3, 128, 128))
+    yield (
+        "mobilevit",
+        lambda: plain(timm.create_model("mobilevit_xxs"), 9, torch.rand(1, 3, 128, 128)),
+    )
     yield "shufflenet", lambda: plain(torchvision.models.shufflenet_v2_x0_5())
-    yield "r2plus1d", lambda: plain(torchvision.models.video.r2plus1d_18(), 0, torch.rand(1, 3, 4, 32, 32))
+    yield (
+        "r2plus1d",
+        lambda: plain(torchvision.models.video.r2plus1d_18(), 0, torch.rand(1, 3, 4, 32, 32)),
+    )
     yield "segformer", lambda: called("vision", 8, build("segformer"), pixel_values=pixels)
     lenet = [nn.Conv2d(1, 6, 5), nn.Tanh(), nn.AvgPool2d(2), nn.Conv2d(6, 16, 5), nn.Tanh()]
-    yield "lenet", lambda: plain(nn.Sequential(*lenet, nn.Flatten(), mlp(1024, 84, 10)), 0, torch.rand(1, 1, 28, 28))
+    yield (
+        "lenet",
+        lambda: plain(
+            nn.Sequential(*lenet, nn.Flatten(), mlp(1024, 84, 10)), 0, torch.rand(1, 1, 28, 28)
+        ),
+    )
 
 
 def multimodal_models():
@@ -111,12 +152,24 @@ def multimodal_models():
     siglip = {"text_config": {**text, "projection_size": 96}, "vision_config": image}
     yield "siglip", lambda: called("multimodal", 5, build("siglip", **siglip), **both)
     git = {**text, "vision_config": image, "use_cache": False}
-    yield "git", lambda: called("multimodal", 4, build("git", "AutoModelForCausalLM", **git), **both)
+    yield (
+        "git",
+        lambda: called("multimodal", 4, build("git", "AutoModelForCausalLM", **git), **both),
+    )
 
     def captioner():
-        words = build("gpt2", "AutoModelForCausalLM", **TEXT, add_cross_attention=True, use_cache=False)
+        words = build(
+            "gpt2", "AutoModelForCausalLM", **TEXT, add_cross_attention=True, use_cache=False
+        )
         model = transformers.VisionEncoderDecoderModel(encoder=build("vit", **image), decoder=words)
-        return called("multimodal", 6, model, pixel_values=both["pixel_values"], decoder_input_ids=both["input_ids"], decoder_attention_mask=torch.ones(1, 12, dtype=torch.long))
+        return called(
+            "multimodal",
+            6,
+            model,
+            pixel_values=both["pixel_values"],
+            decoder_input_ids=both["input_ids"],
+            decoder_attention_mask=torch.ones(1, 12, dtype=torch.long),
+        )
 
     yield "vit_gpt2", captioner
 
@@ -186,12 +239,72 @@ def recommenders():
     def case(function, inputs, attention=0, **parts):
         return lambda: Case("recsys", attention, Net(function, **parts), inputs)
 
-    yield "dcn_v2", case(cross_network, (fields, torch.rand(8, 4)), table=table, layers=several(3, lambda: nn.Linear(164, 164)), deep=mlp(164, 128, 64), head=nn.Linear(228, 1))
-    yield "autoint", case(autoint, (fields,), 3, table=table, layers=several(3, lambda: nn.MultiheadAttention(16, 2, batch_first=True)), head=nn.Linear(160, 1))
-    yield "sasrec", case(sasrec, (ids(8, 20),), 2, table=nn.Embedding(12102, 64), positions=nn.Parameter(torch.rand(20, 64)), encoder=encoder(64, 64))
-    yield "two_tower", case(two_tower, (ids(8), ids(8)), users=nn.Embedding(9000, 128), items=nn.Embedding(7000, 128), left=mlp(128, 256, 64), right=mlp(128, 256, 64))
-    yield "xdeepfm", case(xdeepfm, (fields,), table=table, convs=nn.ModuleList([nn.Conv1d(100, 12, 1), nn.Conv1d(120, 12, 1)]), head=nn.Linear(24, 1), deep=mlp(160, 64, 32, 1))
-    yield "mmoe", case(mmoe, (fields,), table=table, experts=several(4, lambda: mlp(160, 64, 32)), gates=several(2, lambda: nn.Linear(160, 4)), towers=several(2, lambda: mlp(32, 16, 1)))
+    yield (
+        "dcn_v2",
+        case(
+            cross_network,
+            (fields, torch.rand(8, 4)),
+            table=table,
+            layers=several(3, lambda: nn.Linear(164, 164)),
+            deep=mlp(164, 128, 64),
+            head=nn.Linear(228, 1),
+        ),
+    )
+    yield (
+        "autoint",
+        case(
+            autoint,
+            (fields,),
+            3,
+            table=table,
+            layers=several(3, lambda: nn.MultiheadAttention(16, 2, batch_first=True)),
+            head=nn.Linear(160, 1),
+        ),
+    )
+    yield (
+        "sasrec",
+        case(
+            sasrec,
+            (ids(8, 20),),
+            2,
+            table=nn.Embedding(12102, 64),
+            positions=nn.Parameter(torch.rand(20, 64)),
+            encoder=encoder(64, 64),
+        ),
+    )
+    yield (
+        "two_tower",
+        case(
+            two_tower,
+            (ids(8), ids(8)),
+            users=nn.Embedding(9000, 128),
+            items=nn.Embedding(7000, 128),
+            left=mlp(128, 256, 64),
+            right=mlp(128, 256, 64),
+        ),
+    )
+    yield (
+        "xdeepfm",
+        case(
+            xdeepfm,
+            (fields,),
+            table=table,
+            convs=nn.ModuleList([nn.Conv1d(100, 12, 1), nn.Conv1d(120, 12, 1)]),
+            head=nn.Linear(24, 1),
+            deep=mlp(160, 64, 32, 1),
+        ),
+    )
+    yield (
+        "mmoe",
+        case(
+            mmoe,
+            (fields,),
+            table=table,
+            experts=several(4, lambda: mlp(160, 64, 32)),
+            gates=several(2, lambda: nn.Linear(160, 4)),
+            towers=several(2, lambda: mlp(32, 16, 1)),
+        ),
+    )
 
 
 def text_cnn(self, words):
@@ -203,16 +316,88 @@ def other_models():
     def case(function, inputs, attention=0, **parts):
         return lambda: Case("unknown", attention, Net(function, **parts), (inputs,))
 
-    audio = {"hidden_size": 96, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 256}
-    yield "wav2vec2", lambda: called("unknown", 2, build("wav2vec2", "AutoModelForCTC", **audio), input_values=torch.rand(1, 4000))
-    yield "ast", lambda: called("unknown", 2, build("audio-spectrogram-transformer", **audio, max_length=100), input_values=torch.rand(1, 100, 128))
-    whisper = {"encoder_layers": 1, "decoder_layers": 1, "max_source_positions": 50, "use_cache": False}
-    yield "whisper", lambda: called("unknown", 3, build("whisper", "AutoModelForSpeechSeq2Seq", **whisper), input_features=torch.rand(1, 80, 100), decoder_input_ids=ids(1, 4), decoder_attention_mask=torch.ones(1, 4, dtype=torch.long))
-    yield "series_transformer", case(lambda m, x: m.head(m.encoder(m.embed(x))[:, -1]), torch.rand(4, 48, 7), 2, embed=nn.Linear(7, 64), encoder=encoder(64, 256), head=nn.Linear(64, 24))
-    yield "text_cnn", case(text_cnn, ids(4, 30), table=nn.Embedding(20000, 300), convs=nn.ModuleList(nn.Conv1d(300, 100, k) for k in (3, 4, 5)), head=nn.Linear(300, 2))
-    yield "lstm_lm", case(lambda m, x: m.head(m.lstm(m.table(x))[0]), ids(4, 30), table=nn.Embedding(10000, 200), lstm=nn.LSTM(200, 200, 2, batch_first=True), head=nn.Linear(200, 10000))
+    audio = {
+        "hidden_size": 96,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "intermediate_size": 256,
+    }
+    yield (
+        "wav2vec2",
+        lambda: called(
+            "unknown",
+            2,
+            build("wav2vec2", "AutoModelForCTC", **audio),
+            input_values=torch.rand(1, 4000),
+        ),
+    )
+    yield (
+        "ast",
+        lambda: called(
+            "unknown",
+            2,
+            build("audio-spectrogram-transformer", **audio, max_length=100),
+            input_values=torch.rand(1, 100, 128),
+        ),
+    )
+    whisper = {
+        "encoder_layers": 1,
+        "decoder_layers": 1,
+        "max_source_positions": 50,
+        "use_cache": False,
+    }
+    yield (
+        "whisper",
+        lambda: called(
+            "unknown",
+            3,
+            build("whisper", "AutoModelForSpeechSeq2Seq", **whisper),
+            input_features=torch.rand(1, 80, 100),
+            decoder_input_ids=ids(1, 4),
+            decoder_attention_mask=torch.ones(1, 4, dtype=torch.long),
+        ),
+    )
+    yield (
+        "series_transformer",
+        case(
+            lambda m, x: m.head(m.encoder(m.embed(x))[:, -1]),
+            torch.rand(4, 48, 7),
+            2,
+            embed=nn.Linear(7, 64),
+            encoder=encoder(64, 256),
+            head=nn.Linear(64, 24),
+        ),
+    )
+    yield (
+        "text_cnn",
+        case(
+            text_cnn,
+            ids(4, 30),
+            table=nn.Embedding(20000, 300),
+            convs=nn.ModuleList(nn.Conv1d(300, 100, k) for k in (3, 4, 5)),
+            head=nn.Linear(300, 2),
+        ),
+    )
+    yield (
+        "lstm_lm",
+        case(
+            lambda m, x: m.head(m.lstm(m.table(x))[0]),
+            ids(4, 30),
+            table=nn.Embedding(10000, 200),
+            lstm=nn.LSTM(200, 200, 2, batch_first=True),
+            head=nn.Linear(200, 10000),
+        ),
+    )
     points = nn.Sequential(nn.Conv1d(3, 64, 1), nn.ReLU(), nn.Conv1d(64, 256, 1))
-    yield "pointnet", case(lambda m, x: m.head(m.points(x).amax(2)), torch.rand(2, 3, 512), points=points, head=mlp(256, 128, 40))
+    yield (
+        "pointnet",
+        case(
+            lambda m, x: m.head(m.points(x).amax(2)),
+            torch.rand(2, 3, 512),
+            points=points,
+            head=mlp(256, 128, 40),
+        ),
+    )
 
 
 def all_models():

@@ -45,7 +45,9 @@ def export(make, path):
 
 
 def inspect(program, path):
-    done = subprocess.run([program, "inspect", path, "--format", "json"], capture_output=True, check=True)
+    done = subprocess.run(
+        [program, "inspect", path, "--format", "json"], capture_output=True, check=True
+    )
     result = json.loads(done.stdout)
     attention = sum(p["count"] for p in result["patterns"] if p["name"] == "attention")
     return [result["workload"], result["phase"], attention]

@@ -47,10 +47,13 @@ endif()
 file(GLOB benchmarks CONFIGURE_DEPENDS benchmarks/*.cpp)
 if(benchmarks)
   add_executable(ridgeline_benchmarks)
-  ridgeline_sources(ridgeline_benchmarks ${benchmarks})
+  ridgeline_sources(ridgeline_benchmarks ${benchmarks} ${PROJECT_SOURCE_DIR}/tests/support/networks.cpp
+                    ${PROJECT_SOURCE_DIR}/tests/support/onnx_writer.cpp)
+  target_include_directories(ridgeline_benchmarks PRIVATE tests)
   target_compile_definitions(ridgeline_benchmarks PRIVATE
     RIDGELINE_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
     RIDGELINE_CLI="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/ridgeline")
-  target_link_libraries(ridgeline_benchmarks PRIVATE ridgeline benchmark::benchmark_main)
+  target_link_libraries(ridgeline_benchmarks PRIVATE ridgeline protozero::protozero
+                        benchmark::benchmark_main)
   add_test(NAME Benchmarks.Run COMMAND ridgeline_benchmarks --benchmark_min_time=0.01)
 endif()

@@ -24,6 +24,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   module.def("version", ridgeline::version);
   module.def("has_trace_rule", ridgeline::trace::has_rule, nanobind::arg("op"));
   bind_analysis(module);
+  bind_inspection(module);
   bind_specs(module);
   bind_families(module);
 }

@@ -1,9 +1,11 @@
 """What a model computes, moves and stores, layer by layer, and what bounds it on a device."""
 
-from ridgeline import _core, blocks
+from ridgeline import _core, blocks, patterns
 from ridgeline.analysis import Analysis, Layer, analyze
 from ridgeline.errors import AnalysisWarning, Error
 from ridgeline.hardware import Device, device, devices
+from ridgeline.inspection import Inspection, inspect
+from ridgeline.patterns import pattern_names, register_pattern, unregister_pattern
 from ridgeline.pytorch import Capture, capture, register_hook, unregister_hook
 from ridgeline.registry import families, register_family, unregister_family
 
@@ -15,6 +17,7 @@ __all__ = [
     "Capture",
     "Device",
     "Error",
+    "Inspection",
     "Layer",
     "analyze",
     "blocks",
@@ -22,8 +25,13 @@ __all__ = [
     "device",
     "devices",
     "families",
+    "inspect",
+    "pattern_names",
+    "patterns",
     "register_family",
     "register_hook",
+    "register_pattern",
     "unregister_family",
     "unregister_hook",
+    "unregister_pattern",
 ]

@@ -2,12 +2,52 @@
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ridgeline import _arguments, _core
+from ridgeline._arguments import Count, Counts
 from ridgeline.errors import Error
 from ridgeline.pytorch import Capture, capture
+
+
+def query(
+    *,
+    cached_tokens: Counts | None,
+    input_tokens: Counts | None,
+    batch_size: Count | None,
+    images: Count,
+    image_size: Counts | None,
+    encoder_tokens: Count | None,
+    shapes: Mapping[str, Iterable[Count]] | None,
+    dims: Mapping[str, Count] | None,
+    weight_dtype: str | None,
+    kv_dtype: str | None,
+    as_family: str | None,
+    file: str | None,
+    nodes: bool = False,
+) -> _core.Query:
+    """Checks the options that say which step of the model is meant."""
+    height, width = _arguments.height_and_width(image_size, "image_size")
+    return _core.Query(
+        cached_tokens=_arguments.counts(cached_tokens, "cached_tokens"),
+        input_tokens=_arguments.counts(input_tokens, "input_tokens", least=1),
+        batch_size=_arguments.optional_count(batch_size, "batch_size"),
+        images=_arguments.count(images, "images"),
+        image_height=height,
+        image_width=width,
+        encoder_tokens=_arguments.optional_count(encoder_tokens, "encoder_tokens"),
+        weight_dtype=_arguments.text(weight_dtype, "weight_dtype"),
+        kv_dtype=_arguments.text(kv_dtype, "kv_dtype"),
+        as_family=_arguments.text(as_family, "as_family"),
+        file=_arguments.text(file, "file"),
+        shapes=[
+            (name, _arguments.shape(sizes, f"the shape of {name}"))
+            for name, sizes in _arguments.named(shapes, "shapes")
+        ],
+        dims=[(name, _arguments.count(n, name)) for name, n in _arguments.named(dims, "dims")],
+        source_nodes=bool(nodes),
+    )
 
 
 def load(

@@ -1,8 +1,12 @@
 """Builds result objects from the library's JSON."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, TypeVar, get_args
+
+from ridgeline import _arguments
+
+Format = Literal["table", "markdown", "csv", "json", "html"]
 
 R = TypeVar("R", bound="Result")
 
@@ -20,9 +24,35 @@ class Result:
         values = {name: _copy(json.get(name)) for name in names}
         return cls(**{**values, **parts, "_json": json})
 
+    @classmethod
+    def _list(cls: type[R], items: Iterable[Mapping[str, Any]]) -> list[R]:
+        return [cls._read(item) for item in items]
+
     def to_dict(self) -> dict[str, Any]:
         """What `--format json` prints for this object. The caller may change it freely."""
         return {key: _copy(value) for key, value in self._json.items()}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Report(Result):
+    """A command's whole result, which can print itself."""
+
+    _render: Callable[[str], str] = dataclasses.field(repr=False, compare=False)
+
+    def render(self, format: Format = "table") -> str:
+        """What the command prints with that `--format`."""
+        return self._render(_arguments.text(format, "format"))
+
+    def __str__(self) -> str:
+        return self.render()
+
+    def _repr_markdown_(self) -> str:
+        return self.render("markdown")
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The library's own object cannot leave the process, but all that it can print can.
+        rendered = {format: self.render(format) for format in get_args(Format)}
+        return {**self.__dict__, "_render": rendered.__getitem__}
 
 
 def _copy(value: Any) -> Any:

@@ -3,18 +3,16 @@
 import json
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol, get_args
+from typing import Any, Literal, Protocol
 
-from ridgeline import _arguments, _core, _loading
+from ridgeline import _core, _loading
 from ridgeline._arguments import Count, Counts
-from ridgeline._results import Result
+from ridgeline._results import Report, Result
 from ridgeline.errors import AnalysisWarning
 from ridgeline.hardware import DeviceLike, native_device
 from ridgeline.pytorch import Capture, TorchModel
-
-Format = Literal["table", "markdown", "csv", "json", "html"]
 
 
 class ConfigObject(Protocol):
@@ -122,7 +120,7 @@ class Verdict(Result):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Analysis(Result):
+class Analysis(Report):
     """One forward pass, layer by layer. `str()` gives the table that the command prints."""
 
     schema: str
@@ -140,22 +138,6 @@ class Analysis(Result):
     coverage: float
     """The share of the file's nodes that are costed."""
     warnings: list[str]
-    _render: Callable[[str], str] = field(repr=False, compare=False)
-
-    def render(self, format: Format = "table") -> str:
-        """What the command prints with that `--format`."""
-        return self._render(_arguments.text(format, "format"))
-
-    def __str__(self) -> str:
-        return self.render()
-
-    def _repr_markdown_(self) -> str:
-        return self.render("markdown")
-
-    def __getstate__(self) -> dict[str, Any]:
-        # The library's own object cannot leave the process, but all that it can print can.
-        rendered = {format: self.render(format) for format in get_args(Format)}
-        return {**self.__dict__, "_render": rendered.__getitem__}
 
 
 def analyze(
@@ -205,25 +187,20 @@ def analyze(
     Raises:
         Error: A `ValueError` that names the cause and the remedy.
     """
-    height, width = _arguments.height_and_width(image_size, "image_size")
-    query = _core.Query(
-        cached_tokens=_arguments.counts(cached_tokens, "cached_tokens"),
-        input_tokens=_arguments.counts(input_tokens, "input_tokens", least=1),
-        batch_size=_arguments.optional_count(batch_size, "batch_size"),
-        images=_arguments.count(images, "images"),
-        image_height=height,
-        image_width=width,
-        encoder_tokens=_arguments.optional_count(encoder_tokens, "encoder_tokens"),
-        weight_dtype=_arguments.text(weight_dtype, "weight_dtype"),
-        kv_dtype=_arguments.text(kv_dtype, "kv_dtype"),
-        as_family=_arguments.text(as_family, "as_family"),
-        file=_arguments.text(file, "file"),
-        shapes=[
-            (name, _arguments.shape(sizes, f"the shape of {name}"))
-            for name, sizes in _arguments.named(shapes, "shapes")
-        ],
-        dims=[(name, _arguments.count(n, name)) for name, n in _arguments.named(dims, "dims")],
-        source_nodes=bool(nodes),
+    query = _loading.query(
+        cached_tokens=cached_tokens,
+        input_tokens=input_tokens,
+        batch_size=batch_size,
+        images=images,
+        image_size=image_size,
+        encoder_tokens=encoder_tokens,
+        shapes=shapes,
+        dims=dims,
+        weight_dtype=weight_dtype,
+        kv_dtype=kv_dtype,
+        as_family=as_family,
+        file=file,
+        nodes=nodes,
     )
     target = None if device is None else native_device(device)
     analysis = _wrap(

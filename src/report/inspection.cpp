@@ -84,6 +84,10 @@ Section patterns_section(const WorkloadProfile& profile, bool brief) {
     } else {
       same->matches.insert(same->matches.end(), finding.matches.begin(), finding.matches.end());
       same->cost.add(finding.cost);
+      if (same->evidence.empty() || finding.evidence.empty()) continue;
+      std::string& clue = same->evidence[0];
+      if (clue.size() < 120 && !contains(clue, finding.evidence[0]))
+        clue += "; " + finding.evidence[0];
     }
   }
   Section table{.columns = {{"Pattern"}, {"Count", true}, {"Confidence", true}, {"Evidence"}}};

@@ -33,8 +33,9 @@ Lineage modality_of(const Scene& scene, TensorId input) {
 }
 
 bool mixes_sequence(const Node& node) {
-  return node.op == Op::Attention || node.op == Op::Recurrent || node.op == Op::Conv ||
-         node.op == Op::Scan;
+  const auto* kernel = node.get<Kernel>();
+  if (node.op == Op::Conv) return kernel == nullptr || kernel->size > 1 || kernel->rank > 1;
+  return node.op == Op::Attention || node.op == Op::Recurrent || node.op == Op::Scan;
 }
 
 }  // namespace

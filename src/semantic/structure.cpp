@@ -60,10 +60,13 @@ Count width_of(const Survey& survey, const std::string& architecture) {
     const TensorId weight = scene.weight_of(id);
     if (node.is(Op::Conv) && weight != no_tensor && !scene.tensor(weight).shape.empty())
       channels = max(channels, scene.shape_of(weight)[0]);
-    if (node.is(Op::Linear) || node.is(Op::Recurrent)) widest = max(widest, node.width());
+    if (node.is(Op::Linear) || node.is(Op::Recurrent)) {
+      widest = max(widest, node.readers().empty() ? min(node.width(), node.node().depth.size)
+                                                  : node.width());
+    }
     const bool in_text = (scene.modalities() & Ids) == 0 || (node.lineage() & Ids) != 0;
-    if (node.is(Op::Elementwise, Function::Add) && in_text && !node.node().auxiliary)
-      streams[node.width()] += 1;
+    const bool adds = node.is(Op::Elementwise, Function::Add) && !node.node().auxiliary;
+    if (adds && in_text && node.shape().size() < 4) streams[node.width()] += 1;
     if (node.is(Op::Norm) && in_text && node.node().results == 1) streams[node.width()] += 1;
   }
   if (architecture.starts_with("CNN") && channels) return channels;
@@ -75,10 +78,7 @@ Count width_of(const Survey& survey, const std::string& architecture) {
 std::string part_name(NodeView node) {
   const Node& op = node.node();
   if (const auto* attention = op.get<Attention>()) {
-    return op.op == Op::Indexer ? "indexer"
-           : attention->cross   ? "cross-attention"
-           : attention->window  ? "local attention"
-                                : "attention";
+    return op.op == Op::Indexer ? "indexer" : attention->cross ? "cross-attention" : "attention";
   }
   const auto* kernel = op.get<Kernel>();
   const auto shape = node.shape();
