@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "ridgeline/core/error.hpp"
 #include "ridgeline/core/file.hpp"
 #include "ridgeline/core/text.hpp"
 #include "ridgeline/graph/cost.hpp"
@@ -127,7 +128,8 @@ TEST(Inspect, TellsShortcutsFromBranches) {
 
 TEST(Inspect, AWeakImageTowerStillMakesItMultimodal) {
   Network net;
-  const auto text = net.layer(net.layer(net.embed({1, 4}, 30522, 32), {}), {});
+  auto text = net.embed({1, 4}, 30522, 32);
+  for (int i = 0; i < 4; ++i) text = net.layer(text, {});
   const auto image = net.op("Transpose", {first_token(net, image_tokens(net))});
   net.output(net.op("MatMul", {first_token(net, text), image}));
   const WorkloadProfile profile = profile_of(net);
