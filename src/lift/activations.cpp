@@ -68,9 +68,10 @@ void lift_gate(Rewriter& g, NodeId id) {
         g.node(activation).inputs.size() != 1)
       continue;
     const TensorId x = g.node(activation).inputs[0];
-    if (g.elements(up) != g.elements(gate) || !g.is(g.source(x), Op::Linear) ||
-        !g.is(g.source(up), Op::Linear))
-      continue;
+    const auto projected = [&](TensorId value) {
+      return g.is(g.source(value), Op::Linear) || g.is(g.source(value), Op::Experts);
+    };
+    if (g.elements(up) != g.elements(gate) || !projected(x) || !projected(up)) continue;
     return g.replace(id, {.op = Op::ActMul,
                           .function = g.node(activation).function,
                           .inputs = {x, up},

@@ -53,6 +53,16 @@ void absorb_rescale(Rewriter& g, NodeId id) {
   }
 }
 
+// Rows that went to no expert are zeroed afterwards.
+void absorb_row_mask(Rewriter& g, NodeId id) {
+  const NodeId mask = g.sole_consumer(g.node(id).outputs[0]);
+  if (!g.is(mask, Op::Elementwise, Function::Where)) return;
+  const auto& operands = g.node(mask).inputs;
+  if (operands.size() == 3 && g.is_scalar(operands[1]) && operands[2] == g.node(id).outputs[0] &&
+      g.elements(g.node(mask).outputs[0]) == g.elements(operands[2]))
+    absorb_following(g, id, mask, 0);
+}
+
 bool is_product(const Rewriter& g, NodeId id) {
   return (g.is(id, Op::Linear) || g.is(id, Op::Conv) || g.is(id, Op::ConvTranspose)) &&
          g.node(id).outputs.size() == 1;
@@ -138,6 +148,7 @@ void lift_quantization(Rewriter& g) {
 
 void lift_biases(Rewriter& g) {
   for (NodeId id = 0; id < g.size(); ++id) {
+    if (g.is(id, Op::Experts) && g.node(id).outputs.size() == 1) absorb_row_mask(g, id);
     if (!is_product(g, id) || g.node(id).biased != 0) continue;
     const TensorId product = g.node(id).outputs[0];
     const NodeId add = g.sole_consumer(product);

@@ -171,7 +171,11 @@ void mark_auxiliary(Graph& graph) {
   }
   for (TensorId id = 0; id < graph.tensors.size(); ++id) {
     Tensor& tensor = graph.tensors[id];
-    const bool fixed = uses[id] == TableInput || (uses[id] == MaskInput && tensor.diagonals);
+    // The mask of a single query has no diagonal, and unlike a learned bias it has no head axis.
+    const bool one_row =
+        tensor.shape.size() > 1 && fixed_elements(tensor) == tensor.shape.back().size;
+    const bool fixed =
+        uses[id] == TableInput || (uses[id] == MaskInput && (tensor.diagonals || one_row));
     if (fixed && tensor.kind == Kind::Weight) tensor.kind = Kind::Buffer;
   }
 }
