@@ -2,7 +2,6 @@
 """Captures torchvision's models and many transformers families, and compares the matmul FLOPs of
 each with torch.utils.flop_counter. Give parts of names to run only those. Downloads nothing."""
 
-import copy
 import sys
 import warnings
 from collections import Counter
@@ -47,6 +46,8 @@ def small_config(config):
     """The config's settings, made small."""
     settings = {name: size for size, names in SMALL.items() for name in names.split()}
     given = config.to_dict()
+    if "qk_rope_head_dim" in given:  # Latent attention derives it.
+        del settings["head_dim"]
     changes = {}
     for name, size in settings.items():
         name = config.attribute_map.get(name, name)
@@ -62,6 +63,8 @@ def family(name, kind):
     default = transformers.AutoConfig.for_model(name)
     config = transformers.AutoConfig.for_model(name, **small_config(default))
     model = transformers.AutoModel.from_config(config).eval()
+    with torch.device("meta"):
+        weightless = transformers.AutoModel.from_config(config)
     tokens = torch.arange(4, 28).view(2, 12)
     image = torch.rand(2, 3, 224, 224)
     inputs = {
@@ -72,7 +75,7 @@ def family(name, kind):
         "speech": {"input_features": torch.rand(2, 80, 3000), "decoder_input_ids": tokens},
         "waveform": {"input_values": torch.rand(1, 4000)},
     }[kind]
-    return copy.deepcopy(model).to("meta"), model, (), inputs
+    return weightless, model, (), inputs
 
 
 def without_weights(build):

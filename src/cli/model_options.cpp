@@ -50,8 +50,9 @@ std::pair<std::string, std::vector<Count>> parse_shape(const std::string& text) 
 std::vector<Option> model_options() {
   using enum Option::Takes;
   return {
-      {"MODEL", "", "A config.json or its folder, a Hub id (org/name[@revision]), or an ONNX file",
-       One, true},
+      {"MODEL", "",
+       "A config.json or its folder, a Hub id (org/name[@revision]), an ONNX file or a trace", One,
+       true},
       {"--cached-tokens", "N...",
        "Tokens already cached, per sequence (default 0); 32k and 1m work", Counts},
       {"--input-tokens", "N...", "New tokens, per sequence (default 1)", Counts},

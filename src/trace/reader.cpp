@@ -91,7 +91,6 @@ class TraceReader {
                                             .shape = read_shape(entry["shape"]),
                                             .format = {.dtype = *dtype},
                                             .kind = kind,
-                                            .bounded = entry["bounded"].flag_or(false),
                                             .listed = true});
     defined_.push_back(kind != Kind::Activation);
     if (kind == Kind::Weight) parameters_.push_back(id);

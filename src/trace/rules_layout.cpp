@@ -108,7 +108,7 @@ constexpr auto layout_table = std::to_array<Rule>({
      rearrange, Function::Slice},
     {"expand repeat unfold im2col", rearrange, Function::Expand},
     {"pad constant_pad_nd reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d "
-     "replication_pad2d replication_pad3d diag_embed",
+     "replication_pad2d replication_pad3d diag_embed _pack_padded_sequence",
      rearrange, Function::Pad},
     {"copy", copy_into},
     {"cat stack", copy_all, Function::Concat},

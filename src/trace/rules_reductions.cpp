@@ -1,4 +1,6 @@
 // Ops that work along axes: reductions, softmax, norms, pooling, resampling and sorting.
+#include <cmath>
+
 #include "ridgeline/trace/rules.hpp"
 
 namespace ridgeline::trace {
@@ -15,6 +17,22 @@ void extreme(Call& call) {
 void variance(Call& call) { call.emit(Op::Reduce).flops_per_element = 4; }
 
 void accumulate(Call& call) { call.emit(Op::Scan).flops_per_element = 1; }
+
+// Substitution multiplies and subtracts half a row of the triangle for each unknown.
+void solve_triangular(Call& call) {
+  call.emit(Op::Elementwise).flops_per_element = call.dim(call.operand(0), -1);
+}
+
+// An FFT of length n takes about 5 log2 n FLOPs for each complex result, and half for a real one.
+void fourier(Call& call) {
+  const TensorId input = call.operand(0);
+  Count length = 1;
+  for (const Json& axis : call.value("dim").items())
+    length *= max(call.dim(input, axis.integer()), call.dim(call.result(), axis.integer()));
+  const double per_level = is_float(call[call.result()].format.dtype) ? 2.5 : 5;
+  call.emit(Op::Scan).flops_per_element =
+      Count::round(per_level * std::log2(max(length, 2).real()));
+}
 
 void choose(Call& call) { call.emit(Op::Select); }
 
@@ -47,7 +65,7 @@ void pool(Call& call) {
   const std::vector<Json> sizes = given.is_list() ? given.items() : std::vector<Json>{};
   Count volume = 1;
   Count size = 1;
-  for (int axis = -Rank; axis < 0; ++axis) {
+  for (std::int64_t axis = -Rank; axis < 0; ++axis) {
     size = std::ssize(sizes) == Rank ? sizes[static_cast<std::size_t>(axis + Rank)].count()
            : given                   ? call.last_of("kernel_size", 1)
                    : ceil_div(call.dim(input, axis), max(call.dim(call.result(), axis), 1));
@@ -87,6 +105,8 @@ constexpr auto reduction_table = std::to_array<Rule>({
     {"min amin", extreme, Function::Min},
     {"var std var_mean std_mean", variance},
     {"cumsum cumprod logcumsumexp cummax cummin", accumulate},
+    {"linalg_solve_triangular", solve_triangular},
+    {"_fft_r2c _fft_c2c _fft_c2r", fourier},
     {"topk", top_k, Function::Max},
     {"argmax sort kthvalue median multinomial torchvision.nms", choose, Function::Max},
     {"argmin", choose, Function::Min},

@@ -29,7 +29,7 @@ def standing_in(
         if key not in made:
             made[key] = make(tensor)
             if made[key] is not tensor and isinstance(tensor, torch.nn.Parameter):
-                made[key]._is_param = True  # type: ignore[attr-defined]
+                made[key]._is_param = True
         return made[key]
 
     with borrowing(substitute) as walk:

@@ -55,7 +55,8 @@ class ModuleLog:
     def watching(self, model: torch.nn.Module) -> Iterator[None]:
         with ExitStack() as handles:
             for path, module in model.named_modules():
-                if isinstance(module, torch.jit.ScriptModule):  # It takes no hooks.
+                # A scripted module takes no hooks, and an export's input check is not the model's.
+                if isinstance(module, torch.jit.ScriptModule) or path == "_guards_fn":
                     continue
                 before = partial(self._before, path)
                 handles.enter_context(

@@ -70,7 +70,7 @@ class Walk:
         items = [self(item, _join(path, i)) for i, item in enumerate(value)]
         if _same(items, value):
             return value
-        kind: Any = type(value)
+        kind = type(value)
         return tuple.__new__(kind, items) if hasattr(kind, "_fields") else kind(items)
 
     def _container(self, value: Any, path: str) -> None:

@@ -49,7 +49,7 @@ class Recorder(TorchDispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.ops: list[dict[str, Any]] = []
         self.tensors = TensorTable(self._emit)
         self.weightless: Weightless | None = None
