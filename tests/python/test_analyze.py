@@ -44,7 +44,8 @@ def test_takes_every_option_of_the_command(command):
     options = flags - {"format", "output", "log-level", "verbose", "help", "version"}
     renamed = {"as": "as_family", "shape": "shapes", "dim": "dims"}
     expected = {renamed.get(flag, flag.replace("-", "_")) for flag in options}
-    assert set(inspect.signature(ridgeline.analyze).parameters) == {"model", *expected}
+    python_only = {"model", "inputs", "keyword_inputs"}
+    assert set(inspect.signature(ridgeline.analyze).parameters) == python_only | set(expected)
 
 
 def test_every_key_is_an_attribute(examples):

@@ -44,6 +44,10 @@ def test_importing_and_analysing_a_config_leave_torch_alone(tiny):
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
+def test_torch_can_be_imported_afterwards():
+    assert subprocess.run([sys.executable, "-c", "import ridgeline, torch"]).returncode == 0
+
+
 def test_without_torch_a_capture_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(ridgeline.Error, match=r"ridgeline\[torch\]"):

@@ -105,6 +105,19 @@ def test_what_hooks_return_is_noted_and_what_they_run_is_not(hook):
     assert len(trace["ops"]) == 5
 
 
+def test_inspect_gives_each_call_its_context(hook):
+    hook(nn.Linear, lambda module, args, result: {"fan_in": module.in_features})
+    assert ridgeline.inspect(Net(), X).to_dict()["context"][2] == {
+        "path": "block.up",
+        "type": "Linear",
+        "input_shapes": [[3, 4]],
+        "output_shapes": [[3, 8]],
+        "phase": "forward",
+        "role": "projection",
+        "notes": {"fan_in": 4},
+    }
+
+
 def test_a_hook_that_reads_values_gets_real_ones(hook):
     hook(Block, lambda module, args, result: {"sum": args[0].sum().item()})
     capture = ridgeline.capture(Net(), X)

@@ -75,6 +75,13 @@ def test_all_routes_count_alike(routes):
         assert analysis.storage.kv_cache_bytes == (cached + new) * 2 * 2 * 16 * 4, source
 
 
+def test_all_routes_are_recognised_alike(routes):
+    phase, arguments = routes
+    for source, (args, kwargs) in arguments.items():
+        inspection = ridgeline.inspect(*args, **kwargs)
+        assert (inspection.workload, inspection.phase) == ("llm", phase), source
+
+
 @pytest.mark.parametrize("attention", ["sdpa", "eager"])
 @pytest.mark.parametrize(("cached", "new"), [(0, 6), (6, 1), (6, 3)])
 def test_a_capture_has_the_rows_of_its_config(attention, cached, new):
