@@ -163,7 +163,10 @@ void Call::fold(const std::function<double(const Dims&)>& element) {
            : is_integer(value.dtype)  ? std::trunc(exact)
            : single                   ? static_cast<float>(exact)
                                       : exact;
-    for (std::size_t axis = at.size(); axis-- > 0 && ++at[axis] == value.dims[axis];) at[axis] = 0;
+    for (std::size_t axis = at.size(); axis-- > 0;) {
+      if (++at[axis] < value.dims[axis]) break;
+      at[axis] = 0;
+    }
   }
   value.data = std::make_shared<Values>(std::move(values));
 }

@@ -78,9 +78,9 @@ class Call {
   /// Computes output 0, if it is small, from each element's coordinates.
   void fold(const std::function<double(const Dims& at)>& element);
 
-  /// Adds a canonical node. Operands that were left out are skipped; no `outputs` means all.
-  Node& emit(Op op, Function function, const std::vector<Operand>& inputs,
-             const std::vector<Operand>& outputs = {});
+  /// Adds a canonical node. Operands that were left out are skipped; no `results` means all.
+  Node& emit(Op op, Function with, const std::vector<Operand>& inputs,
+             const std::vector<Operand>& results = {});
   /// The same with the rule's function, over every input.
   Node& emit(Op op);
   /// Declares inputs that are stored but are no parameters: scales, statistics, tables.

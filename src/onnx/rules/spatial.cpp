@@ -75,7 +75,7 @@ class Window {
 
  private:
   Dims per_axis(std::string_view name, std::size_t each, std::int64_t least) const {
-    const Dims values = call_.list(name);
+    Dims values = call_.list(name);
     if (values.empty()) return Dims(each * sizes_.size(), least);
     if (values.size() != each * sizes_.size() ||
         (least > 0 && *std::ranges::min_element(values) < least)) {
