@@ -121,15 +121,21 @@ void attach_cache(Rewriter& g, Node& node, Attention& attention,
 
 // Keys that do not come from what the queries come from.
 bool is_cross(const Rewriter& g, const Node& node) {
-  const TensorId queried = g.data_input(projection_of(g, node.inputs[0]));
-  const NodeId key_projection = projection_of(g, node.inputs[1]);
-  TensorId keyed = g.data_input(key_projection);
-  if (key_projection == no_node || projection_of(g, node.inputs[0]) == no_node) return false;
-  for (int step = 0; step < 4 && keyed != no_tensor && queried != no_tensor; ++step) {
-    if (g.origin(keyed) == g.origin(queried)) return false;
-    keyed = g.data_input(g.source(keyed));
-  }
-  return keyed != no_tensor || queried != no_tensor || g.data_input(key_projection) != no_tensor;
+  const auto ancestors = [&](NodeId projection) {
+    std::vector<TensorId> chain;
+    for (TensorId id = g.data_input(projection); id != no_tensor && chain.size() < 4;
+         id = g.data_input(g.source(id))) {
+      chain.push_back(g.origin(id));
+    }
+    return chain;
+  };
+  const NodeId queries = projection_of(g, node.inputs[0]);
+  const NodeId keys = projection_of(g, node.inputs[1]);
+  if (queries == no_node || keys == no_node) return false;
+  const auto queried = ancestors(queries);
+  const auto keyed = ancestors(keys);
+  return (!queried.empty() || !keyed.empty()) &&
+         std::ranges::find_first_of(queried, keyed) == queried.end();
 }
 
 void read_mask(const Rewriter& g, const Node& node, Attention& attention) {

@@ -81,7 +81,7 @@ std::optional<Attention> measure(const Rewriter& g, const Node& scores_node,
   Count queries = last == keys ? before : last;
   Count heads = shape.size() > 3 ? rows / queries / shape[0].size : 1;
   const NodeId next = g.sink(values_node.outputs[0]);
-  if (shape.size() <= 3 && g.is(next, Op::Linear) && g.node(next).depth.size % value_size == 0) {
+  if (shape.size() != 4 && g.is(next, Op::Linear) && g.node(next).depth.size % value_size == 0) {
     const Count wanted = max(g.node(next).depth.size / value_size, 1);
     if (rows / queries % wanted == 0) {
       heads = wanted;

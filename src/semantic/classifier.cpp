@@ -102,9 +102,8 @@ Evidence language_evidence(const Survey& survey) {
   const bool tokens = survey.sequence_lookups > 0;
   const bool attends = survey.has("attention");
   const bool head = survey.has("vocabulary_head");
-  // Exporters unroll a state-space scan, which leaves its norms, residuals and head to go by.
-  const bool stacked = survey.has("state_space") ||
-                       (head && survey.count("residual") >= 2 && survey.has("normalization"));
+  // Exporters unroll a state-space scan, which leaves its norms and residuals to go by.
+  const bool stacked = survey.has("state_space") || (tokens && survey.stacks_layers);
   if (!attends && !stacked && !tokens) return evidence;
   const bool generates = survey.has("kv_cache") || (head && survey.has("attention", "causal"));
   evidence
@@ -126,7 +125,7 @@ Evidence language_evidence(const Survey& survey) {
       .add_if(head, 0.5, "a head over the vocabulary")
       .add_if(is_common_vocabulary(survey.table_rows), 0.3,
               "the table has the size of a common tokeniser")
-      .add_if(survey.count("residual") >= 2, 0.2, "a residual stream")
+      .add_if(survey.count("residual") >= 2, survey.stacks_layers ? 0.55 : 0.2, "a residual stream")
       .object_if(!attends && !stacked, 0.4, "nothing like a transformer layer mixes the tokens")
       .object_if(!tokens && !generates, 0.45, "no token ids come in")
       .object_if(survey.has("signal_encoder"), 0.4, "an encoder reads audio or another signal")

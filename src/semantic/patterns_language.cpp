@@ -16,9 +16,48 @@ NodeView projection_behind(NodeView node) {
   return node.is(Op::Linear) ? node : NodeView(node.scene(), no_node);
 }
 
+// The way from a softmax to the nearest product of two activations, past nodes that keep about as
+// many values as it has. Empty if there is none.
+std::vector<NodeId> way_to_product(NodeView softmax, bool forward) {
+  const Scene& scene = softmax.scene();
+  const Count scores = scene.elements_of(softmax.node().outputs[0]);
+  std::vector<std::pair<NodeView, std::size_t>> seen{
+      {softmax, 0}};  // With where each was reached from.
+  for (std::size_t i = 0; i < seen.size() && i < 48; ++i) {
+    const NodeView node = seen[i].first;
+    if (node.is(Op::MatMul)) {
+      std::vector<NodeId> way;
+      for (std::size_t at = i; at != 0; at = seen[at].second) way.push_back(seen[at].first.id());
+      return way;
+    }
+    const bool mixes_heads = node.node().depth.size <= 64 && node.node().depth.size * 4 <= scores;
+    if (node.node().outputs.empty() || (is_contraction(node.node().op) && !mixes_heads)) continue;
+    if (scene.elements_of(node.node().outputs[0]) * 2 < scores) continue;
+    for (const NodeView& next : forward ? node.readers() : node.sources()) {
+      if (next) seen.emplace_back(next, i);
+    }
+  }
+  return {};
+}
+
+// Attention that lifting leaves apart, because it computes on its scores: it mixes them across
+// heads, or holds them in bands.
+std::optional<Match> match_open_attention(NodeView softmax) {
+  if (softmax.node().function != Function::None || softmax.shape().size() < 4) return std::nullopt;
+  Match match{.nodes = way_to_product(softmax, false)};
+  const auto after = way_to_product(softmax, true);
+  if (match.nodes.empty() || after.empty()) return std::nullopt;
+  match.nodes.insert(match.nodes.end(), after.begin(), after.end());
+  match.nodes.push_back(softmax.id());
+  match.evidence
+      .add(0.7, "a softmax lies between two products of activations, with other work on its scores")
+      .add_if(softmax.scene()[after[0]].sink().is(Op::Linear), 0.5, "a projection follows");
+  return match;
+}
+
 std::optional<Match> match_attention(NodeView root) {
   const auto* attention = root.node().get<Attention>();
-  if (attention == nullptr) return std::nullopt;
+  if (attention == nullptr) return root.is(Op::Softmax) ? match_open_attention(root) : std::nullopt;
   const Count heads = attention->heads.size;
   const Count kv_heads = attention->kv_heads.size;
   Match match{.nodes = {root.id()},
@@ -231,7 +270,7 @@ std::optional<Match> match_vocabulary_head(NodeView root) {
 
 std::vector<Pattern> language_patterns() {
   return {
-      {"attention", {Op::Attention}, match_attention},
+      {"attention", {Op::Attention, Op::Softmax}, match_attention},
       {"kv_cache", {Op::Attention}, match_kv_cache},
       {"rope", {Op::RoPE}, match_rope},
       {"gated_mlp", {Op::ActMul}, match_mlp},

@@ -10,6 +10,16 @@
 namespace ridgeline {
 namespace {
 
+// The input that a tensor goes back to along first operands.
+TensorId trunk_of(const Scene& scene, TensorId id) {
+  for (TensorId earlier = id; earlier != no_tensor;
+       earlier = scene.data_input(scene.producer(id))) {
+    id = earlier;
+    if (scene.is(scene.producer(id), Op::Embedding)) break;
+  }
+  return id;
+}
+
 // Two paths with products of their own, and no products once they have met in a last comparison.
 bool is_two_tower(const Scene& scene) {
   for (NodeId id = scene.size(); id-- > 0;) {
@@ -18,7 +28,8 @@ bool is_two_tower(const Scene& scene) {
     const bool compares =
         inputs.size() == 2 && (node.is(Op::MatMul) || node.is(Op::Elementwise, Function::Mul));
     if (compares && scene.depth_of(inputs[0]) && scene.depth_of(inputs[1])) {
-      return (node.lineage() & Ids) != 0 && node.sources()[0] != node.sources()[1];
+      return (node.lineage() & Ids) != 0 &&
+             trunk_of(scene, inputs[0]) != trunk_of(scene, inputs[1]);
     }
     if (is_contraction(node.node().op)) break;
   }
@@ -43,6 +54,7 @@ std::string architecture_of(const Survey& survey) {
     return attention ? "hybrid state-space decoder" : "state-space decoder";
   if (attention && survey.image) return convolves ? "CNN + transformer" : "vision transformer";
   if (attention) return causal ? "decoder-only" : "encoder-only";
+  if (survey.sequence_lookups && survey.stacks_layers) return "attention-free token mixer";
   if (survey.has("recurrence")) return convolves ? "CNN + RNN" : "RNN";
   if (convolves) return "CNN";
   if (survey.has("patch_embedding")) return "patch MLP";

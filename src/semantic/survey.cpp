@@ -29,13 +29,15 @@ Survey::Survey(const Scene& scene, const std::vector<Finding>& findings)
     const auto layout = image_layout(scene, id);
     if (!image || (layout && layout->channels == 3)) image = layout;
   }
+  stacks_layers = count("residual") >= 2 && count("normalization") > count("residual");
   std::set<TensorId> tables;
   for (NodeId id = 0; id < scene.size(); ++id) {
     const NodeView node = scene[id];
     if (node.node().outputs.empty()) continue;
     joins_fields = joins_fields || (node.is(Op::Linear) && reads_joined_fields(node));
     if (!node.is(Op::Embedding) || (node.lineage() & Ids) == 0) continue;
-    const bool mixed = scene.is_mixed_later(node.node().outputs[0]);
+    const bool mixed =
+        scene.is_mixed_later(node.node().outputs[0]) || (stacks_layers && node.shape().size() == 3);
     (mixed ? sequence_lookups : side_lookups) += 1;
     for (const TensorId table : node.node().inputs) {
       const auto shape = scene.shape_of(table);
