@@ -82,6 +82,42 @@ std::vector<TensorId> presents_of(const Rewriter& g, std::vector<TensorId> chain
   return chain;
 }
 
+// Latent attention keeps what its keys are made from, and expands all of it again in every step.
+bool mark_latent_cache(Rewriter& g, TensorId keys, Count length) {
+  std::vector<TensorId> seen{keys};
+  std::vector<TensorId> caches;
+  bool expanded = false;
+  for (std::size_t i = 0; i < seen.size() && i < 24; ++i) {
+    const NodeId maker = g.producer(seen[i]);
+    if (maker == no_node) continue;
+    const Node& node = g.node(maker);
+    const Shape& shape = g.tensor(seen[i]).shape;  // One head, as long as the keys.
+    if (shape.size() == 4 && shape[1].size == 1 && shape[2].size == length &&
+        !presents_of(g, {seen[i]}).empty()) {
+      caches.push_back(seen[i]);
+    } else if (node.op == Op::Linear && !std::exchange(expanded, true) &&
+               g.data_input(maker) != no_tensor) {
+      seen.push_back(g.data_input(maker));
+    } else if (node.op == Op::View || node.op == Op::Copy || node.op == Op::Cast ||
+               node.op == Op::Scatter) {
+      seen.insert(seen.end(), node.inputs.begin(), node.inputs.end());
+    }
+  }
+  if (!expanded) return false;
+  for (const TensorId shown : caches) {
+    const TensorId cache = g.graph().storage_of(shown);
+    const NodeId append = g.producer(cache);
+    if (append == no_node) continue;
+    g.edit(cache).kind = Kind::KvCache;
+    const TensorId past =
+        g.node(append).inputs.empty() ? no_tensor : past_input(g, g.node(append).inputs[0]);
+    if (past == no_tensor) continue;
+    g.edit(past).kind = Kind::KvCache;
+    g.edit(past).view_of = cache;
+  }
+  return !caches.empty();
+}
+
 // Gives the node caches of its own in place of the graph's past inputs and present outputs.
 void attach_cache(Rewriter& g, Node& node, Attention& attention,
                   const std::array<Operand, 3>& operands, std::vector<TensorId>& presents) {
@@ -100,8 +136,12 @@ void attach_cache(Rewriter& g, Node& node, Attention& attention,
     return;
   }
   if (key.past == no_tensor &&
-      (presents_of(g, key.chain).empty() || presents_of(g, operands[2].chain).empty()))
+      (presents_of(g, key.chain).empty() || presents_of(g, operands[2].chain).empty())) {
+    const Count length = attention.lengths.value_or(Lengths{}).keys;
+    if (!attention.cross && mark_latent_cache(g, key.fresh, length))
+      attention.cache = CacheUse::Read;
     return;
+  }
   attention.cache = CacheUse::Append;
   for (const Operand& operand : {key, operands[2]}) {
     const TensorId cache = g.add({.shape = {operand.elements},

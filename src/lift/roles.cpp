@@ -24,6 +24,7 @@ std::string generic_name(const Graph& graph, const Node& node) {
     return fmt::format("{}{}{}", kernel->groups > 1 ? "Grouped" : "", name_of(node.op),
                        square ? " " + join(size, "x") : "");
   }
+  if (node.op == Op::Copy && node.function == Function::Reshape) return "Copy";
   if (node.op == Op::Reduce) return "Reduce" + function;
   if (node.op == Op::Embedding)
     return node.function == Function::Sum ? "EmbeddingBag" : "Embedding";

@@ -29,7 +29,8 @@ Survey::Survey(const Scene& scene, const std::vector<Finding>& findings)
     const auto layout = image_layout(scene, id);
     if (!image || (layout && layout->channels == 3)) image = layout;
   }
-  stacks_layers = count("residual") >= 2 && count("normalization") > count("residual");
+  stacks_layers = count("residual") >= 2 && count("normalization") >= 3 &&
+                  2 * count("normalization") > count("residual");
   std::set<TensorId> tables;
   for (NodeId id = 0; id < scene.size(); ++id) {
     const NodeView node = scene[id];

@@ -105,3 +105,27 @@ def test_each_module_of_a_capture_has_a_role_and_a_phase():
     modules = {module.path: module for module in result.structure.modules}
     assert modules["model.layers.*.mlp.up_proj"].parameters == 2 * 32 * 64
     assert modules["model.layers.*"].type == "LlamaDecoderLayer"
+
+
+@pytest.mark.parametrize(("cached", "fresh", "phase"), [(0, 5, "prefill"), (5, 1, "decode")])
+def test_a_captured_latent_cache_is_a_kv_cache(cached, fresh, phase):
+    import torch
+    import transformers
+
+    config = transformers.DeepseekV3Config(
+        vocab_size=100,
+        hidden_size=64,
+        intermediate_size=96,
+        num_hidden_layers=2,
+        num_attention_heads=4,
+        num_key_value_heads=4,
+        q_lora_rank=24,
+        kv_lora_rank=20,
+        qk_rope_head_dim=8,
+    )
+    model = transformers.DeepseekV3ForCausalLM(config).eval()
+    with torch.no_grad():
+        past = model(torch.ones(1, cached, dtype=torch.long)).past_key_values if cached else None
+    trace = ridgeline.capture(model, torch.ones(1, fresh, dtype=torch.long), past_key_values=past)
+    assert ridgeline.analyze(trace).storage.kv_cache_bytes == 2 * (cached + fresh) * (20 + 8) * 4
+    assert ridgeline.inspect(trace).phase == phase
