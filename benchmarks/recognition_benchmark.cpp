@@ -51,19 +51,21 @@ void count_per_thousand_nodes(benchmark::State& state, const Graph& graph, doubl
 }
 
 void recognize_decoder(benchmark::State& state) {
-  const Graph source = onnx::read_model(decoder_with_nodes(state.range(0)), "");
-  Graph copy = source;
+  const std::string file = decoder_with_nodes(state.range(0));
+  Graph graph = onnx::read_model(file, "");
   const auto work = [&] {
-    benchmark::DoNotOptimize(recognize(copy = lift(std::move(copy)), Step()));
+    benchmark::DoNotOptimize(recognize(graph = lift(std::move(graph)), Step()));
   };
   const double bytes = peak_bytes_of(work);
   for ([[maybe_unused]] const auto iteration : state) {
     state.PauseTiming();
-    copy = source;
+    graph = {};
+    malloc_trim(0);  // Each run starts on a heap like a new process's.
+    graph = onnx::read_model(file, "");
     state.ResumeTiming();
     work();
   }
-  count_per_thousand_nodes(state, source, bytes);
+  count_per_thousand_nodes(state, graph, bytes);
 }
 BENCHMARK(recognize_decoder)->Arg(1'000)->Arg(10'000)->Arg(100'000)->Unit(benchmark::kMillisecond);
 

@@ -26,27 +26,33 @@ Flow::Flow(const Graph& graph) : graph_(graph) {
 
 void Flow::grow() {
   producers_.resize(graph_.tensors.size(), no_node);
-  consumers_.resize(graph_.tensors.size());
+  readers_.resize(graph_.tensors.size());
   outputs_.resize(graph_.tensors.size());
 }
 
 void Flow::link(NodeId id) {
   for (const TensorId input : node(id).inputs) {
-    auto& readers = consumers_[input];
-    if (tensor(input).kind != Kind::Constant && (readers.empty() || readers.back() != id))
-      readers.push_back(id);
+    Readers& readers = readers_[input];
+    if (tensor(input).kind == Kind::Constant || (readers.size > 0 && consumers(input).back() == id))
+      continue;
+    if (readers.size == readers.capacity) {
+      const std::size_t moved = pool_.size();
+      readers.capacity = std::max(2 * readers.capacity, 2U);
+      pool_.resize(moved + readers.capacity);
+      std::copy_n(pool_.data() + readers.begin, readers.size, pool_.data() + moved);
+      readers.begin = static_cast<std::uint32_t>(moved);
+    }
+    pool_[readers.begin + readers.size++] = id;
   }
   for (const TensorId output : node(id).outputs) producers_[output] = id;
 }
 
 void Flow::unlink(NodeId id) {
   for (const TensorId input : node(id).inputs) {
-    auto& readers = consumers_[input];
-    // Readers are mostly removed in the order they were added, so a shared mask stays cheap.
-    const auto found = std::ranges::find(readers, id);
-    if (found == readers.end()) continue;
-    *found = readers.back();
-    readers.pop_back();
+    Readers& readers = readers_[input];
+    const auto list = std::span(pool_).subspan(readers.begin, readers.size);
+    const auto found = std::ranges::find(list, id);
+    if (found != list.end()) *found = list[--readers.size];
   }
   for (const TensorId output : node(id).outputs) {
     if (producers_[output] == id) producers_[output] = no_node;

@@ -18,11 +18,14 @@ class Flow {
   /// `no_node` for inputs and weights.
   NodeId producer(TensorId id) const { return id < producers_.size() ? producers_[id] : no_node; }
   /// Each reader once, however many of its operands the tensor is.
-  const std::vector<NodeId>& consumers(TensorId id) const { return consumers_[id]; }
+  /// Editing the graph invalidates the list.
+  std::span<const NodeId> consumers(TensorId id) const {
+    return std::span(pool_).subspan(readers_[id].begin, readers_[id].size);
+  }
   bool is_output(TensorId id) const { return outputs_[id]; }
   /// The only reader of a tensor that is not an output of the graph, or `no_node`.
   NodeId sole_consumer(TensorId id) const {
-    return consumers_[id].size() == 1 && !outputs_[id] ? consumers_[id][0] : no_node;
+    return readers_[id].size == 1 && !outputs_[id] ? consumers(id)[0] : no_node;
   }
 
   /// Whether `id` is a node with this op, and with this function unless that is `None`.
@@ -48,8 +51,17 @@ class Flow {
 
   const Graph& graph_;
   std::vector<NodeId> producers_;
-  std::vector<std::vector<NodeId>> consumers_;
   std::vector<bool> outputs_;
+
+ private:
+  // All lists of readers share one array, which spares an allocation for every tensor.
+  struct Readers {
+    std::uint32_t begin = 0;
+    std::uint32_t size = 0;
+    std::uint32_t capacity = 0;
+  };
+  std::vector<Readers> readers_;
+  std::vector<NodeId> pool_;
 };
 
 /// Whether operand `i` of a node is a mask or a table, and not the data that flows through it.

@@ -12,7 +12,8 @@ void bypass_dequantize(Rewriter& g, NodeId id) {
   const TensorId wide = node.outputs[0];
   const TensorId narrow = node.inputs[0];
   if (g.is_output(wide) || g.tensor(narrow).is_static()) return;
-  for (const NodeId reader : std::vector(g.consumers(wide))) {
+  const auto readers = g.consumers(wide);
+  for (const NodeId reader : std::vector(readers.begin(), readers.end())) {
     Node copy = g.node(reader);
     std::ranges::replace(copy.inputs, wide, narrow);
     if (copy.op == Op::View || copy.op == Op::Copy) {
@@ -183,6 +184,7 @@ NodeId projection_of(const Flow& flow, TensorId id) {
 
 void merge_projections(Rewriter& g) {
   for (NodeId id = 0; id < g.size(); ++id) {
+    if (!g.is(id, Op::ActMul) && !g.is(id, Op::Attention)) continue;
     const std::vector<TensorId> inputs = g.node(id).inputs;
     if (g.is(id, Op::ActMul) && inputs.size() == 2)
       merge_siblings(g, {g.source(inputs[0]), g.source(inputs[1])});

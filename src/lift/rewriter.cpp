@@ -87,6 +87,8 @@ void Rewriter::finish() {
     return earlier;
   };
   std::vector<Node> kept;
+  kept.reserve(static_cast<std::size_t>(std::ranges::count_if(
+      edited_.nodes, [](const Node& each) { return each.op != Op::Constant; })));
   for (const NodeId id : topological_order(size(), needs, [](NodeId) {})) {
     Node& next = edited_.nodes[id];
     if (next.op == Op::Constant) continue;
@@ -101,7 +103,7 @@ void Rewriter::finish() {
     }
     kept.push_back(std::move(next));
   }
-  edited_.nodes = std::move(kept);
+  edited_.nodes.swap(kept);
   edited_.blocks[0].end = size();
 }
 

@@ -168,8 +168,9 @@ std::vector<Count> NodeView::shape() const {
 }
 
 Count NodeView::width() const {
-  const auto sizes = shape();
-  return sizes.empty() ? 1 : sizes.back();
+  if (node().outputs.empty()) return 1;
+  const Shape& dims = scene_->tensor(node().outputs[0]).shape;
+  return dims.empty() ? 1 : scene_->step()[dims.back()];
 }
 
 Count NodeView::result_bytes() const {
