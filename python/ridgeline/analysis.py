@@ -50,9 +50,12 @@ class Group(Result):
 
 @dataclass(frozen=True, kw_only=True)
 class Query(Result):
-    batch_size: int
+    """A config's step has groups of sequences; a file's has `inputs`, with their shapes."""
+
+    batch_size: int | None
     groups: list[Group]
-    images: int
+    images: int | None
+    inputs: list[str]
 
 
 @dataclass(frozen=True, kw_only=True)

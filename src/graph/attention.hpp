@@ -42,6 +42,8 @@ struct Attention {
   /// Latent attention caches `latent` + `latent_rope` elements per position in place of heads.
   Count latent = 0;
   Count latent_rope = 0;
+  /// What is cached per position, where other nodes expand that to the keys and values read here.
+  Count expanded_from = 0;
   bool cross = false;
   Count source_keys = 0;  ///< Of cross-attention whose queries follow the step.
   bool softcap = false;

@@ -92,7 +92,9 @@ Cost contraction_cost(const Operands& op, Count elements) {
   Cost cost = pointwise_cost(op, op.result_elements());
   cost.matmul_flops = 2 * elements * op.step[op.node.depth];
   cost.flops += cost.matmul_flops + op.biased_elements();
-  if (op.node.op == Op::Linear || op.node.op == Op::Experts) cost.linear_flops = cost.matmul_flops;
+  const bool stacked = op.node.op == Op::MatMul && !op.node.auxiliary && cost.weight_bytes;
+  if (op.node.op == Op::Linear || op.node.op == Op::Experts || stacked)
+    cost.linear_flops = cost.matmul_flops;
   return cost;
 }
 

@@ -60,8 +60,32 @@ void FlatBuilder::set_ramp(TensorId id, std::int64_t start) {
     if (axis >= 0) return;
     axis = static_cast<int>(shape.size() - 1 - i);
   }
+  store_ramp(id, {start, axis});
+}
+
+void FlatBuilder::store_ramp(TensorId id, const Ramp& ramp) {
   ramps_.resize(graph_.tensors.size());
-  ramps_[id] = {start, axis};
+  ramps_[id] = ramp;
+}
+
+// |query - key| compared with a number is a band.
+void FlatBuilder::follow_distances(const Node& node, const Ramp& a, const Ramp& b) {
+  const TensorId out = node.outputs[0];
+  const bool strict = node.function == Function::Less;
+  if (node.function == Function::Abs) {
+    store_ramp(out, {a.start, 0, Ramp::Form::Distance});
+  } else if (node.op == Op::Cast || node.function == Function::Expand ||
+             node.function == Function::Reshape) {
+    store_ramp(out, a);
+  } else if (strict || node.function == Function::LessEqual) {
+    const bool within = a.form == Ramp::Form::Distance;
+    const Ramp& distance = within ? a : b;
+    const Ramp& limit = within ? b : a;
+    if (distance.form != Ramp::Form::Distance || limit.axis >= 0) return;
+    const std::int64_t reach = limit.start - (strict == within ? 1 : 0);
+    add_diagonal(out, reach - distance.start);
+    add_diagonal(out, -reach - 1 - distance.start);
+  }
 }
 
 void FlatBuilder::add_diagonal(TensorId id, std::int64_t diagonal) {
@@ -83,9 +107,15 @@ void FlatBuilder::follow_positions(const Node& node) {
   const auto a = ramp_of(node.inputs[0]);
   const auto b = ramp_of(node.inputs.back());
   if (!a || !b || ramp_of(out)) return;
-  if (node.function == Function::Expand) {
-    ramps_.resize(graph_.tensors.size());
-    ramps_[out] = a;
+  if (a->form != Ramp::Form::Plain || b->form != Ramp::Form::Plain) {
+    follow_distances(node, *a, *b);
+  } else if (node.function == Function::Sub && a->axis >= 0 && a->axis + b->axis == 1 &&
+             b->axis >= 0) {
+    // The sign is dropped, since only the magnitude is followed further.
+    const std::int64_t start = a->axis == 0 ? a->start - b->start : b->start - a->start;
+    store_ramp(out, {start, 0, Ramp::Form::Difference});
+  } else if (node.function == Function::Expand) {
+    store_ramp(out, *a);
   } else if (node.op == Op::Cast || node.function == Function::Reshape ||
              node.function == Function::Transpose) {
     set_ramp(out, a->start);

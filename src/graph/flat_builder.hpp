@@ -35,10 +35,14 @@ class FlatBuilder {
   struct Ramp {
     std::int64_t start;
     int axis;  // From the end; -1 for a single number.
+    // In place of a ramp, key - query + start over a matrix, or the magnitude of that.
+    enum class Form : std::uint8_t { Plain, Difference, Distance } form = Form::Plain;
   };
 
   void fold(Node& node);
   void follow_positions(const Node& node);
+  void follow_distances(const Node& node, const Ramp& a, const Ramp& b);
+  void store_ramp(TensorId id, const Ramp& ramp);
   std::optional<Ramp> ramp_of(TensorId id) const {
     return id < ramps_.size() ? ramps_[id] : std::nullopt;
   }

@@ -10,6 +10,17 @@ constexpr int longest_chain = 24;
 
 }  // namespace
 
+std::vector<bool> multiplied_later(const Graph& graph) {
+  std::vector<bool> later(graph.tensors.size());
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (!is_contraction(node->op) &&
+        std::ranges::none_of(node->outputs, [&](TensorId id) { return later[id]; }))
+      continue;
+    for (const TensorId id : node->inputs) later[id] = true;
+  }
+  return later;
+}
+
 bool is_side_input(const Graph& graph, const Node& node, std::size_t i) {
   if (node.op == Op::Attention)
     return i >= 3 && graph.tensors[node.inputs[i]].kind != Kind::KvCache;

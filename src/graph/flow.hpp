@@ -64,6 +64,9 @@ class Flow {
   std::vector<NodeId> pool_;
 };
 
+/// For each tensor, whether some later matrix product is computed from it.
+std::vector<bool> multiplied_later(const Graph& graph);
+
 /// Whether operand `i` of a node is a mask or a table, and not the data that flows through it.
 bool is_side_input(const Graph& graph, const Node& node, std::size_t i);
 

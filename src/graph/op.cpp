@@ -26,6 +26,7 @@ constexpr auto function_traits = std::to_array<FunctionTraits>({
     {"Div"},
     {"Pow"},
     {"Neg"},
+    {"Abs"},
     {"Sqrt"},
     {"Rsqrt"},
     {"Reciprocal"},

@@ -53,6 +53,7 @@ enum class Function : std::uint8_t {
   Div,
   Pow,
   Neg,
+  Abs,
   Sqrt,
   Rsqrt,
   Reciprocal,

@@ -1,8 +1,11 @@
 #include "ridgeline/graph/precision.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "ridgeline/core/format.hpp"
+#include "ridgeline/core/units.hpp"
+#include "ridgeline/graph/flow.hpp"
 
 namespace ridgeline {
 namespace {
@@ -50,6 +53,68 @@ void set_cache_dtype(Graph& graph, DType dtype) {
   }
 }
 
+// A file's scales and Q/DQ ops are part of its graph, and would stay in another format.
+void refuse_quantized_file(const Graph& graph) {
+  for (const Node& node : graph.nodes) {
+    if (!is_contraction(node.op) || node.auxiliary) continue;
+    for (const TensorId id : node.inputs) {
+      const Tensor& weight = graph.tensors[id];
+      if (weight.kind != Kind::Weight || weight.shape.size() < 2) continue;
+      if (bits(weight.format.dtype) < 16 && weight.format.dtype != DType::Bool) {
+        throw Error("the model's weights are already quantised",
+                    "leave --weight-dtype out, or give the model before quantisation");
+      }
+    }
+  }
+}
+
+// The results of vocabulary heads. A config lists them as outputs; in a file they are last
+// products that are as wide as an embedding table is long.
+std::vector<bool> head_results(const Graph& graph) {
+  std::vector<bool> heads(graph.tensors.size());
+  if (!graph.is_flat()) {
+    for (const TensorId id : graph.outputs) heads[graph.storage_of(id)] = true;
+    return heads;
+  }
+  std::set<Count> vocabularies;
+  for (const Node& node : graph.nodes) {
+    for (const TensorId id : node.inputs) {
+      const Tensor& table = graph.tensors[id];
+      if (node.op == Op::Embedding && table.is_stored() && table.shape.size() == 2)
+        vocabularies.insert(table.shape[0].size);
+    }
+  }
+  const auto later = multiplied_later(graph);
+  for (const Node& node : graph.nodes) {
+    if (node.op != Op::Linear || node.outputs.empty()) continue;
+    const Shape& shape = graph.tensors[node.outputs[0]].shape;
+    heads[node.outputs[0]] = !later[node.outputs[0]] && !shape.empty() &&
+                             shape.back().size != node.depth.size &&
+                             vocabularies.contains(shape.back().size);
+  }
+  return heads;
+}
+
+// Recurrent layers, and experts that a file gathers before it multiplies, keep their format.
+void warn_of_unconverted(Graph& graph) {
+  std::vector<bool> skipped(graph.tensors.size());
+  for (const Node& node : graph.nodes) {
+    for (const TensorId id : node.inputs) {
+      if (node.op == Op::Recurrent || (node.op == Op::Gather && graph.tensors[id].shape.size() > 2))
+        skipped[graph.storage_of(id)] = true;
+    }
+  }
+  Count left;
+  for (TensorId id = 0; id < graph.tensors.size(); ++id) {
+    const Tensor& weight = graph.tensors[id];
+    if (skipped[id] && weight.kind == Kind::Weight && bits(weight.format.dtype) >= 16)
+      left += bytes(weight, Step());
+  }
+  if (!left) return;
+  graph.info.warnings.push_back(fmt::format(
+      "--weight-dtype leaves {} of recurrent or gathered weights as they are", format_bytes(left)));
+}
+
 void run_in(Graph& graph, DType dtype) {
   for (Tensor& tensor : graph.tensors) {
     const bool pinned = tensor.kind == Kind::State && tensor.format.dtype != graph.info.dtype;
@@ -78,8 +143,7 @@ Format weight_format(std::string_view name) {
 std::vector<Matrix> quantizable_matrices(const Graph& graph) {
   std::vector<bool> routes(graph.tensors.size());
   std::vector<bool> looked_up(graph.tensors.size());
-  std::vector<bool> leaves(graph.tensors.size());
-  for (const TensorId id : graph.outputs) leaves[graph.storage_of(id)] = true;
+  const std::vector<bool> heads = head_results(graph);
   for (const Node& node : graph.nodes) {
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       const TensorId id = graph.storage_of(node.inputs[i]);
@@ -90,15 +154,16 @@ std::vector<Matrix> quantizable_matrices(const Graph& graph) {
   std::vector<Matrix> matrices;
   for (NodeId at = 0; at < graph.nodes.size(); ++at) {
     const Node& node = graph.nodes[at];
-    const bool converts =
-        node.op == Op::Linear || node.op == Op::Experts || (node.op == Op::Conv && graph.is_flat());
-    if (!converts || routes[node.outputs[0]]) continue;
+    const bool convolves = node.op == Op::Conv || node.op == Op::ConvTranspose;
+    const bool converts = node.op == Op::Linear || node.op == Op::Experts ||
+                          (graph.is_flat() && (convolves || node.op == Op::MatMul));
+    if (!converts || node.auxiliary || node.outputs.empty() || routes[node.outputs[0]]) continue;
     for (const TensorId id : node.inputs) {
       const Tensor& weight = graph.tensors[id];
       if (!weight.is_stored() || weight.shape.size() < 2 || looked_up[graph.storage_of(id)])
         continue;
-      if (weight.shape[weight.shape.size() - 2].size == 1 && node.op != Op::Conv) continue;
-      matrices.push_back({id, at, leaves[node.outputs[0]]});
+      if (weight.shape[weight.shape.size() - 2].size == 1 && !convolves) continue;
+      matrices.push_back({id, at, heads[node.outputs[0]]});
     }
   }
   return matrices;
@@ -106,15 +171,13 @@ std::vector<Matrix> quantizable_matrices(const Graph& graph) {
 
 void set_weight_dtype(Graph& graph, std::string_view name) {
   const Format format = weight_format(name);
+  if (graph.is_flat()) refuse_quantized_file(graph);
   if (bits(format.dtype) >= 16) return run_in(graph, format.dtype);
   graph.info.quantization = canonical_name(name);
   bool converted = false;
   for (const Matrix& matrix : quantizable_matrices(graph)) {
     const Node& node = graph.nodes[matrix.node];
-    if (graph.tensors[matrix.tensor].values > Step().elements(graph.tensors[matrix.tensor].shape)) {
-      throw Error("the model's weights are already packed",
-                  "leave --weight-dtype out, or give the model before quantisation");
-    }
+
     if (matrix.is_head || graph.blocks[graph.tensors[matrix.tensor].block].tower) continue;
     if (graph.info.quantization == "mxfp4" && node.op != Op::Experts) continue;
     for (const TensorId id : {matrix.tensor, graph.storage_of(matrix.tensor)}) {
@@ -137,6 +200,8 @@ void set_weight_dtype(Graph& graph, std::string_view name) {
     graph.info.warnings.push_back(fmt::format(
         "--weight-dtype {} changes nothing: the model has no weights that it converts", name));
     graph.info.quantization.clear();
+  } else if (graph.is_flat()) {
+    warn_of_unconverted(graph);
   }
 }
 

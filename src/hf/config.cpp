@@ -24,12 +24,13 @@ bool looks_structural(const std::string& key, const Json& value) {
       "_eps epsilon drop token init loss jitter theta rope_scaling rope_parameters cache_impl "
       "output_ problem_type label return_dict chunk_size_feed mask_ summary_ time_step mtp nextn "
       "scaling multiplier scalar scale norm_topk fp32 upcast beam kernels architectures "
-"_implementation flash_att _fusion skip_bias pre_allocate pooler_ batch_size";
+      "_implementation flash_att _fusion skip_bias pre_allocate pooler_ batch_size";
   constexpr std::string_view structural =
       "expert head layer window dim size rank bias kv moe norm attention attn mamba chunk shared "
       "mlp ffn tie_ embed lora rotary conv state gate parallel sparse sliding";
   // A nested config is another part of the model if it has a type or a width; else it is a tool's.
-  if (key.ends_with("_config")) return value.is_object() && (value["model_type"] || value["hidden_size"]);
+  if (key.ends_with("_config"))
+    return value.is_object() && (value["model_type"] || value["hidden_size"]);
   if (key.starts_with('_') || contains_any(key, inert) || !contains_any(key, structural))
     return false;
   const std::string text = value.dump();

@@ -83,7 +83,8 @@ std::vector<TensorId> presents_of(const Rewriter& g, std::vector<TensorId> chain
 }
 
 // Latent attention keeps what its keys are made from, and expands all of it again in every step.
-bool mark_latent_cache(Rewriter& g, TensorId keys, Count length) {
+// Gives the elements that are kept for one position, or 0 if the keys have no such source.
+Count mark_latent_cache(Rewriter& g, TensorId keys, Count length) {
   std::vector<TensorId> seen{keys};
   std::vector<TensorId> caches;
   bool expanded = false;
@@ -103,8 +104,10 @@ bool mark_latent_cache(Rewriter& g, TensorId keys, Count length) {
       seen.insert(seen.end(), node.inputs.begin(), node.inputs.end());
     }
   }
-  if (!expanded) return false;
+  if (!expanded) return 0;
+  Count width;
   for (const TensorId shown : caches) {
+    width += g.tensor(shown).shape[3].size;
     const TensorId cache = g.graph().storage_of(shown);
     const NodeId append = g.producer(cache);
     if (append == no_node) continue;
@@ -115,7 +118,7 @@ bool mark_latent_cache(Rewriter& g, TensorId keys, Count length) {
     g.edit(past).kind = Kind::KvCache;
     g.edit(past).view_of = cache;
   }
-  return !caches.empty();
+  return width;
 }
 
 // Gives the node caches of its own in place of the graph's past inputs and present outputs.
@@ -138,17 +141,22 @@ void attach_cache(Rewriter& g, Node& node, Attention& attention,
   if (key.past == no_tensor &&
       (presents_of(g, key.chain).empty() || presents_of(g, operands[2].chain).empty())) {
     const Count length = attention.lengths.value_or(Lengths{}).keys;
-    if (!attention.cross && mark_latent_cache(g, key.fresh, length))
-      attention.cache = CacheUse::Read;
+    if (!attention.cross) attention.expanded_from = mark_latent_cache(g, key.fresh, length);
+    if (attention.expanded_from) attention.cache = CacheUse::Read;
     return;
   }
   attention.cache = CacheUse::Append;
   for (const Operand& operand : {key, operands[2]}) {
-    const TensorId cache = g.add({.shape = {operand.elements},
+    const auto shown = presents_of(g, operand.chain);
+    // A window keeps a slice, and needs room for that and one new position.
+    const Count position = operand.elements / max(attention.lengths->keys, 1);
+    Count kept = shown.empty() ? operand.elements : 0;
+    for (const TensorId present : shown) kept = max(kept, g.elements(present) + position);
+    const TensorId cache = g.add({.shape = {min(kept, operand.elements)},
                                   .format = {.dtype = attention.cache_dtype},
                                   .kind = Kind::KvCache});
     node.outputs.push_back(cache);
-    for (const TensorId present : presents_of(g, operand.chain)) {
+    for (const TensorId present : shown) {
       g.redirect_output(present, cache);
       presents.push_back(present);
     }
@@ -184,6 +192,11 @@ void read_mask(const Rewriter& g, const Node& node, Attention& attention) {
   const std::int64_t past = (lengths.keys - lengths.queries).value();
   for (const TensorId mask : std::span(node.inputs).subspan(3)) {
     const auto diagonals = g.tensor(mask).diagonals;
+    if (diagonals && past == 0 && diagonals->high > 0 && diagonals->low == -diagonals->high - 1 &&
+        attention.mask == Mask::None && attention.cache == CacheUse::None) {
+      attention.mask = Mask::Band;
+      attention.window = diagonals->high + 1;
+    }
     if (!diagonals || (diagonals->high != 0 && diagonals->high != past)) continue;
     const bool window =
         diagonals->low < std::min<std::int64_t>(diagonals->high, past) && diagonals->high == past;

@@ -73,6 +73,10 @@ class Namer {
     if (const NodeId norm = before(first); flow_.is(norm, Op::Norm) && after(norm) == first)
       name_norm(norm);
     NodeId next = after(last);
+    if (flow_.is(next, Op::Norm) && flow_.is(after(next), Op::Elementwise, Function::Add)) {
+      name(next, fmt::format("Post_{}", name_of(flow_.node(next).function)));
+      next = after(next);
+    }
     if (flow_.is(next, Op::Elementwise, Function::Add)) {
       name(next, "ResidualAdd");
       next = after(next);
@@ -149,7 +153,7 @@ class Namer {
 }  // namespace
 
 void mark_auxiliary(Graph& graph) {
-  enum Use : std::uint8_t { Data = 1, MaskInput = 2, TableInput = 4, Learned = 8 };
+  enum Use : std::uint8_t { Data = 1, MaskInput = 2, TableInput = 4 };
   std::vector<std::uint8_t> uses(graph.tensors.size());
   for (const TensorId id : graph.outputs) uses[id] = Data;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {

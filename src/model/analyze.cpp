@@ -73,8 +73,10 @@ Analysis analyze(const Model& model, const AnalyzeOptions& options) {
         .sources = graph.sources,
         .lists_sources = model.source_graph.has_value(),
         .coverage = graph.coverage()};
-    if (model.source_graph)
+    if (model.source_graph) {
       analysis.storage.activation_bytes = peak_activation_bytes(shown, model.step);
+      analysis.totals.attention_flops = cost(graph, model.step).attention_flops;
+    }
     list_tensors(analysis, shown, options.tensors);
     if (options.device) analysis.verdict = place_on(analysis, *options.device);
     return analysis;

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "ridgeline/core/format.hpp"
+#include "ridgeline/core/units.hpp"
 
 namespace ridgeline::onnx {
 namespace {
@@ -58,7 +59,7 @@ class Binder {
   BoundInputs bind() {
     for (const auto& [name, dims] : options_.shapes) bind_shape(name, dims);
     for (const auto& [name, size] : options_.dims) bind_dim(name, size);
-    if (options_.input_tokens || options_.cached_tokens) bind_tokens();
+    if (options_.input_tokens || options_.cached_tokens || options_.encoder_tokens) bind_tokens();
     fill_from_symbols();
     bind_batch();
     fill_from_symbols();
@@ -191,6 +192,18 @@ class Binder {
                   "export it with its cache, or give the whole length with --input-tokens");
     }
     const bool has_decoder = tokens->named("decoder");
+    const bool has_source = has_decoder || std::ranges::any_of(inputs_, [](const Input& input) {
+                              return input.named("encoder");
+                            });
+    if (options_.encoder_tokens && !has_source) {
+      throw Error("--encoder-tokens is given, but the model has no input from an encoder",
+                  "give the length with --input-tokens");
+    }
+    if (has_decoder && !options_.encoder_tokens) {
+      result_.warnings.push_back(fmt::format(
+          "the source is taken to be as long as the target, {}; set it with --encoder-tokens",
+          plural(fresh, "token")));
+    }
     for (Input& input : inputs_) {
       const bool of_encoder =
           input.named("encoder") || (has_decoder && !input.named("decoder past"));
@@ -220,7 +233,8 @@ class Binder {
   bool is_batch(const Input& input, std::size_t axis) const {
     const auto symbol = input.declared(axis).symbol;
     if (contains(canonical_name(symbol), "batch")) return true;
-    if (axis != 0 || contains_any(canonical_name(symbol), "seq len time token frame node"))
+    if (axis != 0 || canonical_name(symbol) == "t" ||
+        contains_any(canonical_name(symbol), "seq len time token frame node"))
       return false;
     return symbol.empty() || !inner_symbols_.contains(symbol);
   }

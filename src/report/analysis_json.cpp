@@ -34,15 +34,24 @@ JsonOutput model_json(const Analysis& analysis) {
        model.context_limit ? JsonOutput(model.context_limit) : JsonOutput()}};
 }
 
-JsonOutput query_json(const Step& step) {
+// A file's step is given by the shapes of its inputs, and a config's by groups of sequences.
+JsonOutput query_json(const Analysis& analysis) {
+  const Step& step = analysis.step;
   JsonOutput groups = JsonOutput::array();
+  if (analysis.model.source != "config") {
+    return {{"batch_size", nullptr},
+            {"groups", groups},
+            {"images", nullptr},
+            {"inputs", analysis.inputs}};
+  }
   for (const Group& group : step.groups()) {
     groups.push_back(
         {{"count", group.count}, {"cached_tokens", group.cached}, {"input_tokens", group.input}});
   }
   return {{"batch_size", step[Symbol::Sequences]},
           {"groups", groups},
-          {"images", step[Symbol::Images]}};
+          {"images", step[Symbol::Images]},
+          {"inputs", JsonOutput::array()}};
 }
 
 JsonOutput layers_json(const Analysis& analysis) {
@@ -120,7 +129,7 @@ std::string to_json(const Analysis& analysis) {
   JsonOutput json;
   json["schema"] = "ridgeline.analysis/1";
   json["model"] = model_json(analysis);
-  json["query"] = query_json(analysis.step);
+  json["query"] = query_json(analysis);
   json["layers"] = layers_json(analysis);
   json["totals"] = totals_json(analysis);
   json["storage"] = storage_json(analysis.storage);

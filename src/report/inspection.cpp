@@ -86,14 +86,16 @@ Section patterns_section(const WorkloadProfile& profile, bool brief) {
       same->cost.add(finding.cost);
       if (same->evidence.empty() || finding.evidence.empty()) continue;
       std::string& clue = same->evidence[0];
-      if (clue.size() < 120 && !contains(clue, finding.evidence[0]))
-        clue += "; " + finding.evidence[0];
+      if (contains(clue, finding.evidence[0]) || clue.ends_with("; others")) continue;
+      clue +=
+          clue.size() + finding.evidence[0].size() < 70 ? "; " + finding.evidence[0] : "; others";
     }
   }
   Section table{.columns = {{"Pattern"}, {"Count", true}, {"Confidence", true}, {"Evidence"}}};
   std::vector<std::string> others;
   const auto weight = [&](const Finding& finding) {
-    return finding.cost.flops.real() / max(profile.total.flops, 1).real() +
+    const bool defining = finding.name == "attention" || finding.name == "fusion";
+    return (defining ? 2 : 0) + finding.cost.flops.real() / max(profile.total.flops, 1).real() +
            finding.cost.bytes().real() / max(profile.total.bytes(), 1).real();
   };
   for (const Finding& finding : shown) {

@@ -42,8 +42,8 @@ Evidence vision_evidence(const Survey& survey) {
   Evidence evidence;
   if (!survey.image) return evidence;
   const auto& [channels, height, width] = *survey.image;
-  // One channel and far from square is how a spectrogram looks.
-  const bool oblong = channels == 1 && 2 * max(height, width) > 3 * min(height, width);
+  // One channel, or two for stereo, and far from square is how a spectrogram looks.
+  const bool oblong = channels <= 2 && 2 * max(height, width) > 3 * min(height, width);
   const bool convolves = survey.most("conv_backbone", "rank") >= 2;
   evidence
       .add(channels == 3 ? 0.65 : 0.6,
@@ -56,7 +56,7 @@ Evidence vision_evidence(const Survey& survey) {
       .add_if(survey.has("pooling"), 0.25, "pooling")
       .add_if(survey.has("residual") || survey.has("parallel_branches"), 0.25,
               "residual or parallel branches")
-      .object_if(oblong, 0.25, "a single oblong channel may be a spectrogram");
+      .object_if(oblong, 0.25, "an oblong input without colour may be a spectrogram");
   return evidence;
 }
 
@@ -73,7 +73,9 @@ Evidence recommender_evidence(const Survey& survey) {
   const bool catalogue =
       attends && narrow && !language && survey.table_rows >= 40 * survey.table_width;
   const bool thin = attends && !language && !survey.widening_mlps && survey.table_width <= 128;
-  evidence
+  const bool ranks =
+      !survey.sequence_lookups && survey.side_lookups && survey.has("vocabulary_head");
+  evidence.add_if(ranks, 0.7, "ids that no sequence model reads lead to a score for every item")
       .add_if(fields, 0.65,
               plural(survey.side_lookups, "look-up") + " of ids that no sequence model reads")
       .add_if(joined, 0.55, "embeddings are laid side by side for a dense layer")
@@ -90,11 +92,19 @@ Evidence recommender_evidence(const Survey& survey) {
       .add_if(narrow, 0.25, "the embeddings are narrow")
       .add_if(5 * survey.table_parameters >= 4 * count_parameters(survey.scene.graph()).total, 0.15,
               "tables hold most of the parameters")
-      .object_if(!fields && !joined && !interacts && !catalogue && !thin, 0.5,
+      .object_if(!fields && !joined && !interacts && !catalogue && !thin && !ranks, 0.5,
                  "no fields are combined")
       .object_if(survey.has("kv_cache") || survey.has("rope"), 0.5,
                  "it has the cache or the RoPE of a language model");
   return evidence;
+}
+
+std::string describe_attention_blocks(const Survey& survey) {
+  const Count all = survey.count("attention");
+  const Count causal = survey.count("attention", "causal");
+  if (causal == all) return plural(all, "causal attention block");
+  return plural(all, "attention block") +
+         (causal ? fmt::format(", {} of them causal", causal) : "");
 }
 
 Evidence language_evidence(const Survey& survey) {
@@ -110,10 +120,7 @@ Evidence language_evidence(const Survey& survey) {
       .add_if(tokens, 0.6,
               fmt::format("token ids index a table of {} rows, {} wide",
                           format_exact(survey.table_rows), survey.table_width))
-      .add_if(
-          attends, 0.55,
-          plural(survey.count("attention"),
-                 survey.has("attention", "causal") ? "causal attention block" : "attention block"))
+      .add_if(attends, 0.55, describe_attention_blocks(survey))
       .add_if(survey.has("state_space"), 0.55,
               plural(survey.count("state_space"), "state-space layer"))
       .add_if(survey.has("kv_cache"), 0.6, "a KV cache")
@@ -129,6 +136,7 @@ Evidence language_evidence(const Survey& survey) {
       .object_if(!attends && !stacked, 0.4, "nothing like a transformer layer mixes the tokens")
       .object_if(!tokens && !generates, 0.45, "no token ids come in")
       .object_if(survey.has("signal_encoder"), 0.4, "an encoder reads audio or another signal")
+      .object_if(survey.upsamples_ids, 0.4, "the tokens are upsampled to a signal")
       .object_if(survey.image.has_value(), 0.5, "an image comes in");
   return evidence;
 }

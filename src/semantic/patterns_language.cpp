@@ -95,7 +95,12 @@ std::optional<Match> match_kv_cache(NodeView root) {
   const auto* attention = root.node().get<Attention>();
   if (attention == nullptr || attention->cache == CacheUse::None) return std::nullopt;
   const Scene& scene = root.scene();
-  const AttentionWork work = attention_work(*attention, scene.step());
+  AttentionWork work = attention_work(*attention, scene.step());
+  if (const auto& lengths = attention->lengths; lengths && attention->expanded_from) {
+    const Count width = scene.step()[lengths->sequences] * attention->expanded_from;
+    work.cache_read_elements = width * (lengths->keys - min(lengths->keys, lengths->queries));
+    work.cache_write_elements = width * lengths->queries;
+  }
   const Count read = packed_bytes(work.cache_read_elements, attention->cache_dtype);
   const Count written = packed_bytes(work.cache_write_elements, attention->cache_dtype);
   Match match{.nodes = {root.id()},
@@ -180,6 +185,17 @@ std::optional<Match> match_stacked_experts(NodeView down) {
   return match;
 }
 
+// Whether a choice steers stacked experts, which are a match of their own.
+bool steers_stacked_experts(NodeView top) {
+  std::vector<NodeView> reached{top};
+  for (std::size_t i = 0; i < reached.size() && i < 32; ++i) {
+    if (reached[i].is(Op::Experts)) return true;
+    if (is_contraction(reached[i].node().op)) continue;
+    for (const NodeView& next : reached[i].readers()) reached.push_back(next);
+  }
+  return false;
+}
+
 // The top few of a narrow projection, whose input other nodes go on to compute with.
 std::optional<Match> match_router(NodeView top) {
   const Scene& scene = top.scene();
@@ -194,9 +210,7 @@ std::optional<Match> match_router(NodeView top) {
   if (scene.tensor(scores).shape.back().size != experts || experts > 1024 || top.width() >= experts)
     return std::nullopt;
   const auto others = router.source().readers();
-  if (others.size() < 2 ||
-      std::ranges::any_of(others, [](NodeView other) { return other.is(Op::Experts); }))
-    return std::nullopt;
+  if (others.size() < 2 || steers_stacked_experts(top)) return std::nullopt;
   Match match{.nodes = {router.id(), top.id()},
               .attributes = {{"experts", experts.value()}, {"per_token", top.width().value()}}};
   match.evidence
@@ -238,13 +252,8 @@ std::optional<Match> match_vocabulary_head(NodeView root) {
   const Scene& scene = root.scene();
   const Count vocabulary = root.width();
   const TensorId result = root.node().outputs[0];
-  if (scene.is_mixed_later(result) || (root.lineage() & ~unsigned{Image}) == 0) return std::nullopt;
-  const auto readers = root.readers();
-  if (std::ranges::any_of(readers, [](NodeView next) {
-        return is_contraction(next.node().op) || next.is(Op::ActMul) || next.sink().is(Op::Linear);
-      })) {
+  if (scene.is_multiplied_later(result) || (root.lineage() & ~unsigned{Image}) == 0)
     return std::nullopt;
-  }
   const bool mirrors =
       scene.has_table_of(vocabulary) && vocabulary >= 16 && vocabulary != root.node().depth.size;
   if (!mirrors && (vocabulary < 4000 || vocabulary < 2 * root.node().depth.size))

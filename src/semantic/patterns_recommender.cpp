@@ -21,7 +21,7 @@ bool is_bag(NodeView lookup) {
 std::optional<Match> match_lookup(NodeView root, bool bag) {
   const Scene& scene = root.scene();
   const TensorId table = scene.weight_of(root.id());
-  if (table == no_tensor || (root.lineage() & Ids) == 0 || is_bag(root) != bag ||
+  if (table == no_tensor || !scene.looks_up_inputs(root.id()) || is_bag(root) != bag ||
       scene.tensor(table).shape.empty())
     return std::nullopt;
   const bool mixed = scene.is_mixed_later(root.node().outputs[0]);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ridgeline/graph/precision.hpp"
+
 namespace ridgeline {
 namespace {
 
@@ -24,12 +26,18 @@ std::vector<OpSummary> summarize_ops(const Scene& scene) {
 // When weights are most of the traffic, their size sets the time.
 std::optional<Hint> weight_traffic_advice(const Scene& scene) {
   Count saved;
-  for (NodeId id = 0; id < scene.size(); ++id) {
-    const TensorId weight = is_contraction(scene.node(id).op) ? scene.weight_of(id) : no_tensor;
-    const int width = weight == no_tensor ? 0 : bits(scene.tensor(weight).format.dtype);
-    if (width > 8) saved += scene.cost_of(id).weight_bytes / width * (width - 8);
+  if (2 * scene.total().weight_bytes <= scene.total().bytes()) return std::nullopt;
+  const Graph& graph = scene.graph();
+  NodeId counted = no_node;
+  for (const Matrix& matrix : quantizable_matrices(graph)) {
+    const Tensor& weight = scene.tensor(matrix.tensor);
+    const int width = bits(weight.format.dtype);
+    if (width <= 8) return std::nullopt;  // Whoever quantised it chose what to leave out.
+    if (matrix.is_head || graph.blocks[weight.block].tower || matrix.node == counted) continue;
+    counted = matrix.node;
+    saved += scene.cost_of(counted).weight_bytes / width * (width - 8);
   }
-  if (!saved || 2 * scene.total().weight_bytes <= scene.total().bytes()) return std::nullopt;
+  if (!saved) return std::nullopt;
   return Hint{.text =
                   "weights are most of the traffic: at 8 bits this step would read {bytes} less, "
                   "and a larger batch shares them",

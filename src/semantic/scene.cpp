@@ -79,7 +79,8 @@ Scene::Scene(const Graph& graph, const Step& step)
       step_(step),
       lineages_(graph.tensors.size()),
       depths_(graph.tensors.size()),
-      mixed_later_(graph.tensors.size()) {
+      mixed_later_(graph.tensors.size()),
+      multiplied_later_(multiplied_later(graph)) {
   costs_.reserve(size());
   for (const Node& each : graph.nodes) total_.add(costs_.emplace_back(cost(graph, each, step)));
   has_cache_ = std::ranges::any_of(graph.tensors,
@@ -138,6 +139,13 @@ std::vector<TensorId> Scene::data_inputs(NodeId id) const {
       data.push_back(reader.inputs[i]);
   }
   return data;
+}
+
+bool Scene::looks_up_inputs(NodeId id) const {
+  if (!is(id, Op::Embedding) || ((*this)[id].lineage() & Ids) == 0) return false;
+  return std::ranges::none_of(node(id).inputs, [&](TensorId input) {
+    return is_integer(tensor(input).format.dtype) && depths_[input] > 0;
+  });
 }
 
 std::vector<Count> Scene::shape_of(TensorId id) const {

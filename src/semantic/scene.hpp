@@ -81,6 +81,11 @@ class Scene : public Flow {
   /// Whether attention, a recurrence or a convolution later mixes this along a sequence.
   bool is_mixed_later(TensorId id) const { return mixed_later_[id]; }
 
+  /// Whether a later matrix product is computed from this.
+  bool is_multiplied_later(TensorId id) const { return multiplied_later_[id]; }
+  /// Whether the node looks up ids that came in, and not ones that the model worked out.
+  bool looks_up_inputs(NodeId id) const;
+
   /// Every modality that some node computes with.
   Lineage modalities() const { return modalities_; }
   /// Whether it keeps keys and values, or a state, for the next step.
@@ -107,6 +112,7 @@ class Scene : public Flow {
   std::vector<Lineage> lineages_;
   std::vector<std::uint32_t> depths_;
   std::vector<bool> mixed_later_;
+  std::vector<bool> multiplied_later_;
 };
 
 /// The channels and sides of an input that is laid out as pictures or video.

@@ -99,7 +99,7 @@ std::string part_name(NodeView node) {
     return "convolution at " +
            join(std::span(shape).last(static_cast<std::size_t>(kernel->rank.value())), "x");
   }
-  if (op.op == Op::Embedding) return (node.lineage() & Ids) != 0 ? "embedding" : "";
+  if (op.op == Op::Embedding) return node.scene().looks_up_inputs(node.id()) ? "embedding" : "";
   if (op.op == Op::Linear) return contains(op.name, " - ") ? "" : "linear";
   return op.op == Op::Recurrent ? "recurrence" : op.op == Op::MatMul ? "product" : "";
 }

@@ -36,7 +36,8 @@ Survey::Survey(const Scene& scene, const std::vector<Finding>& findings)
     const NodeView node = scene[id];
     if (node.node().outputs.empty()) continue;
     joins_fields = joins_fields || (node.is(Op::Linear) && reads_joined_fields(node));
-    if (!node.is(Op::Embedding) || (node.lineage() & Ids) == 0) continue;
+    upsamples_ids |= node.is(Op::ConvTranspose) && (node.lineage() & Ids) != 0;
+    if (!scene.looks_up_inputs(id)) continue;
     const bool mixed =
         scene.is_mixed_later(node.node().outputs[0]) || (stacks_layers && node.shape().size() == 3);
     (mixed ? sequence_lookups : side_lookups) += 1;

@@ -31,6 +31,7 @@ class Survey {
   bool joins_fields = false;  ///< Embeddings are laid side by side for a dense layer.
   bool scores_only = false;   ///< Every output is one or two numbers per sample.
   bool widening_mlps = false;
+  bool upsamples_ids = false;  ///< Transposed convolutions turn what ids encode into a signal.
   /// A residual stream with norms on its branches, whatever mixes the positions.
   bool stacks_layers = false;
 

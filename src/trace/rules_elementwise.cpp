@@ -72,10 +72,11 @@ void random(Call& call) { call.emit(Op::Elementwise, Function::None, {}).flops_p
 void host_read(Call& /*call*/) {}
 
 constexpr auto elementwise_table = std::to_array<Rule>({
-    {"abs acos acosh asin asinh atan atanh ceil cosh expm1 exp2 floor frac log log10 log1p log2 "
+    {"acos acosh asin asinh atan atanh ceil cosh expm1 exp2 floor frac log log10 log1p log2 "
      "nan_to_num round sgn sign sinh tan trunc",
      unary},
     {"neg", unary, Function::Neg},
+    {"abs", unary, Function::Abs},
     {"sqrt", unary, Function::Sqrt},
     {"rsqrt", unary, Function::Rsqrt},
     {"reciprocal", unary, Function::Reciprocal},

@@ -41,7 +41,8 @@ TEST(Count, ReadsBinarySuffixes) {
 TEST(Count, RefusesOtherText) {
   for (const char* text : {"", "-1", "1.5", "1e3", "k", "2g", "1 "}) {
     EXPECT_THAT(refusal([&] { parse_count(text, "--n"); }),
-                AllOf(StartsWith("--n is"), HasSubstr("not a count"))) << text;
+                AllOf(StartsWith("--n is"), HasSubstr("not a count")))
+        << text;
   }
   for (const char* text : {"9223372036854775808", "9007199254740992k"}) {
     EXPECT_THAT(refusal([&] { parse_count(text, "--n"); }), HasSubstr("overflows")) << text;

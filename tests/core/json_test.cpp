@@ -15,7 +15,8 @@ using namespace std::string_view_literals;
 TEST(Json, AcceptsWhatPythonAndEditorsWrite) {
   const Json json = Json::parse(
       "\xef\xbb\xbf// note\r\n"
-      R"({"limit": [0.0, Infinity, -Infinity, NaN], "text": "a \" NaN", "n": 4096.0})", "a.json");
+      R"({"limit": [0.0, Infinity, -Infinity, NaN], "text": "a \" NaN", "n": 4096.0})",
+      "a.json");
   EXPECT_EQ(json["limit"].items().size(), 4);
   EXPECT_EQ(json["text"].text(), "a \" NaN");
   EXPECT_EQ(json["n"].count(), 4096);
@@ -34,8 +35,10 @@ TEST(Json, NamesTheFileTheFieldAndTheRemedy) {
   const Json json = Json::parse(R"({"a": {"b": [1, "two", 2.5, 1e30]}})", "a.json");
   const auto items = json["a"]["b"].items();
   EXPECT_EQ(refusal([&] { items[1].count(); }),
-            "a.json: a.b[1] is \"two\", not a whole number of at least 1 | set it to a whole number of at least 1");
-  EXPECT_EQ(refusal([&] { json["a"]["c"].flag(); }), "a.json: a.c is missing | add it, as true or false");
+            "a.json: a.b[1] is \"two\", not a whole number of at least 1 | set it to a whole "
+            "number of at least 1");
+  EXPECT_EQ(refusal([&] { json["a"]["c"].flag(); }),
+            "a.json: a.c is missing | add it, as true or false");
   EXPECT_THAT(refusal([&] { items[2].count(); }), HasSubstr("is 2.5, not a whole number"));
   EXPECT_THAT(refusal([&] { items[3].count(); }), HasSubstr("overflows"));
 }
@@ -44,7 +47,8 @@ TEST(Json, CallsEveryPrefixOfAFileCutOff) {
   constexpr std::string_view whole = R"({"a": [-12.5e1, true, null], "b": "te\u00e9xt"})";
   for (std::size_t size = 1; size < whole.size(); ++size) {
     EXPECT_THAT(refusal([&] { Json::parse(whole.substr(0, size), "a.json"); }),
-                StartsWith("a.json: the JSON is cut off")) << whole.substr(0, size);
+                StartsWith("a.json: the JSON is cut off"))
+        << whole.substr(0, size);
   }
 }
 

@@ -32,25 +32,30 @@ TEST(Cost, OfEachLlamaRowEqualsAHandCount) {
 }
 
 TEST(Cost, ABiasAddsFlopsButIsNotAProduct) {
-  const Cost biased = row_named(analysis_of(tiny_config(R"("attention_bias": true)")), "Attn - O_Proj").cost;
+  const Cost biased =
+      row_named(analysis_of(tiny_config(R"("attention_bias": true)")), "Attn - O_Proj").cost;
   EXPECT_EQ(figures_of(biased), (Figures{128 + 8, 128 + 16, 16, 16}));
   EXPECT_EQ(biased.linear_flops, 128);
 }
 
 TEST(Cost, FollowsTheActivation) {
-  for (const auto& [name, flops] : {std::pair{"relu", 1}, {"relu2", 2}, {"silu", 4}, {"gelu", 5}, {"gelu_new", 8}}) {
-    const Analysis analysis = analysis_of(tiny_config(R"("hidden_act": ")" + std::string(name) + '"'));
+  for (const auto& [name, flops] :
+       {std::pair{"relu", 1}, {"relu2", 2}, {"silu", 4}, {"gelu", 5}, {"gelu_new", 8}}) {
+    const Analysis analysis =
+        analysis_of(tiny_config(R"("hidden_act": ")" + std::string(name) + '"'));
     EXPECT_EQ(row_named(analysis, "Ffn - ActMul").cost.flops, 16 * (flops + 1)) << name;
   }
 }
 
 TEST(Cost, PartialRopeTouchesOnlyWhatTurns) {
-  const Analysis analysis = analysis_of(tiny_config(R"("model_type": "phi3", "head_dim": 8, "partial_rotary_factor": 0.25)"));
+  const Analysis analysis = analysis_of(
+      tiny_config(R"("model_type": "phi3", "head_dim": 8, "partial_rotary_factor": 0.25)"));
   EXPECT_EQ(figures_of(row_named(analysis, "Attn - RoPE").cost), (Figures{3 * 6 * 2, 0, 24, 24}));
 }
 
 TEST(Cost, ANewSequenceReadsNoRecurrentState) {
-  constexpr const char* mamba = R"({"model_type": "mamba", "vocab_size": 10, "hidden_size": 8, "num_hidden_layers": 1, "state_size": 4})";
+  constexpr const char* mamba =
+      R"({"model_type": "mamba", "vocab_size": 10, "hidden_size": 8, "num_hidden_layers": 1, "state_size": 4})";
   const Cost first = row_named(analysis_of(mamba), "Mamba - Scan").cost;
   const Cost later = row_named(analysis_of(mamba, {.cached_tokens = {900}}), "Mamba - Scan").cost;
   EXPECT_EQ(later.input_bytes - first.input_bytes, 2 * 16 * 4);
@@ -59,7 +64,9 @@ TEST(Cost, ANewSequenceReadsNoRecurrentState) {
 
 TEST(Experts, ComputeKPerTokenAndReadThoseExpectedToBeUsed) {
   const auto down = [](Count tokens) {
-    return row_named(analysis_of(tiny_mixtral(), {.input_tokens = {tokens}}), "Ffn - RoutedExp_Down_Proj").cost;
+    return row_named(analysis_of(tiny_mixtral(), {.input_tokens = {tokens}}),
+                     "Ffn - RoutedExp_Down_Proj")
+        .cost;
   };
   constexpr int expert_bytes = 2 * 16 * 8;
   EXPECT_EQ(figures_of(down(1)), (Figures{2 * 2 * 16 * 8, 2 * expert_bytes, 64, 32}));
@@ -99,7 +106,8 @@ TEST(Cost, OfAChunkedPrefillAttendsToTheSamePairs) {
     const int first = any_between(1, 20);
     const int rest = any_between(1, 20);
     RC_ASSERT(cost(graph, Step({{1, 0, first + rest}})).attention_flops ==
-              cost(graph, Step({{1, 0, first}})).attention_flops + cost(graph, Step({{1, first, rest}})).attention_flops);
+              cost(graph, Step({{1, 0, first}})).attention_flops +
+                  cost(graph, Step({{1, first, rest}})).attention_flops);
   }));
 }
 

@@ -42,7 +42,8 @@ TEST(Sharding, ExpertParallelismSplitsOnlyTheExperts) {
   const Step one = three_tokens_on({});
   const Step two = three_tokens_on({.expert = 2});
   constexpr int expert = 3 * 8 * 16;
-  EXPECT_EQ(storage(graph, one).weight_bytes() - storage(graph, two).weight_bytes(), 2 * 2 * 2 * expert);
+  EXPECT_EQ(storage(graph, one).weight_bytes() - storage(graph, two).weight_bytes(),
+            2 * 2 * 2 * expert);
   EXPECT_EQ(cost(graph, one).linear_flops - cost(graph, two).linear_flops, 2 * 3 * 2 * expert);
 }
 

@@ -33,7 +33,8 @@ TEST(Storage, SetsApartTheExpertsThatATokenDoesNotUse) {
 }
 
 TEST(Storage, AWindowCapsEachSequenceOnItsOwn) {
-  const Analysis analysis = analysis_of(tiny_config(R"("sliding_window": 4)"), {.cached_tokens = {1, 100}});
+  const Analysis analysis =
+      analysis_of(tiny_config(R"("sliding_window": 4)"), {.cached_tokens = {1, 100}});
   EXPECT_EQ(analysis.storage.kv_cache_bytes, 2 * (2 + 4) * 16);
 }
 

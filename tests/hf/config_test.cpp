@@ -28,8 +28,10 @@ TEST(Config, TheDtypeHasTwoNamesAtTwoLevelsAndDefaultsToFloat16) {
 }
 
 TEST(Config, WarnsOfStructuralKeysThatNothingRead) {
-  EXPECT_THAT(graph_of(tiny_config(R"("num_experts": 8, "rms_norm_eps": 1e-5, "kv_lora_rank": null)")).info.warnings,
-              ElementsAre(StartsWith("this family does not read num_experts;")));
+  EXPECT_THAT(
+      graph_of(tiny_config(R"("num_experts": 8, "rms_norm_eps": 1e-5, "kv_lora_rank": null)"))
+          .info.warnings,
+      ElementsAre(StartsWith("this family does not read num_experts;")));
   EXPECT_THAT(graph_of(R"({"model_type": "llava", "text_config": {"moe_width": 3}})").info.warnings,
               ElementsAre(HasSubstr("text_config.moe_width")));
 }
@@ -38,31 +40,41 @@ TEST(Config, DoesNotWarnOfSettingsForTools) {
   const std::string tools = R"("transformers.js_config": {"kv_cache_dtype": "float16"},
       "is_llama_config": true, "attn_implementation": "sdpa")";
   EXPECT_THAT(graph_of(tiny_config(tools)).info.warnings, testing::IsEmpty());
-  EXPECT_THAT(graph_of(tiny_config(R"("audio_config": {"hidden_size": 8})")).info.warnings, ElementsAre(HasSubstr("audio_config")));
+  EXPECT_THAT(graph_of(tiny_config(R"("audio_config": {"hidden_size": 8})")).info.warnings,
+              ElementsAre(HasSubstr("audio_config")));
 }
 
 TEST(Config, AnOmittedDimensionTakesTheDefaultWithAWarning) {
-  const Analysis analysis = analysis_of(R"({"model_type": "llama", "hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 32, "num_attention_heads": 32})");
+  const Analysis analysis = analysis_of(
+      R"({"model_type": "llama", "hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 32, "num_attention_heads": 32})");
   EXPECT_EQ(analysis.parameters.total, 6'738'415'616);  // Llama 2 7B
-  EXPECT_THAT(analysis.model.warnings, ElementsAre("vocab_size is missing, so the family's default of 32000 is used"));
+  EXPECT_THAT(analysis.model.warnings,
+              ElementsAre("vocab_size is missing, so the family's default of 32000 is used"));
 }
 
 TEST(Config, RefusesDimensionsThatContradictEachOther) {
-  EXPECT_THAT(refusal_of_tiny(R"("num_key_value_heads": 3)"), HasSubstr("num_key_value_heads is 3, which does not divide"));
-  EXPECT_THAT(refusal_of_tiny(R"("layer_types": ["full_attention"])"), HasSubstr("has 1 entries for 2 layers"));
-  EXPECT_THAT(refusal_of_tiny(R"("layer_types": ["full_attention", "x"])"), HasSubstr("layer_types[1]"));
+  EXPECT_THAT(refusal_of_tiny(R"("num_key_value_heads": 3)"),
+              HasSubstr("num_key_value_heads is 3, which does not divide"));
+  EXPECT_THAT(refusal_of_tiny(R"("layer_types": ["full_attention"])"),
+              HasSubstr("has 1 entries for 2 layers"));
+  EXPECT_THAT(refusal_of_tiny(R"("layer_types": ["full_attention", "x"])"),
+              HasSubstr("layer_types[1]"));
   EXPECT_THAT(refusal_of_tiny(R"("hidden_act": "silo")"), HasSubstr("did you mean 'silu'?"));
   EXPECT_THAT(refusal_of_tiny(R"("num_hidden_layers": 1000000000)"), HasSubstr("up to 10,000"));
-  EXPECT_THAT(refusal([] { graph_of(tiny_mixtral(R"("num_experts_per_tok": 5)")); }), HasSubstr("5 of only 4 experts"));
+  EXPECT_THAT(refusal([] { graph_of(tiny_mixtral(R"("num_experts_per_tok": 5)")); }),
+              HasSubstr("5 of only 4 experts"));
 }
 
 TEST(Family, AnUnknownOneIsRefusedWithTheNearestAndAWayOn) {
-  EXPECT_THAT(refusal_of_tiny(R"("model_type": "mistrall")"), AllOf(StartsWith("tiny.json: model_type is 'mistrall'"), HasSubstr("--as mistral")));
-  EXPECT_THAT(refusal_of_tiny(R"("model_type": "brand_new", "kv_lora_rank": 4)"), HasSubstr("--as deepseek_v3"));
+  EXPECT_THAT(refusal_of_tiny(R"("model_type": "mistrall")"),
+              AllOf(StartsWith("tiny.json: model_type is 'mistrall'"), HasSubstr("--as mistral")));
+  EXPECT_THAT(refusal_of_tiny(R"("model_type": "brand_new", "kv_lora_rank": 4)"),
+              HasSubstr("--as deepseek_v3"));
 }
 
 TEST(Family, AnAssumedOneIsMarkedAndTakesNoDefaultDimensions) {
-  const Analysis analysis = analysis_of(tiny_config(R"("model_type": "brand_new")"), {.as_family = "llama"});
+  const Analysis analysis =
+      analysis_of(tiny_config(R"("model_type": "brand_new")"), {.as_family = "llama"});
   EXPECT_TRUE(analysis.model.assumed);
   EXPECT_EQ(analysis.parameters.total, 1352);
   EXPECT_THAT(refusal_of_tiny("", {.as_family = "mixtral"}), HasSubstr("is missing"));
@@ -71,12 +83,14 @@ TEST(Family, AnAssumedOneIsMarkedAndTakesNoDefaultDimensions) {
 
 TEST(Family, CanBeRegisteredAndRemoved) {
   hf::register_family("only_mlps", [](const hf::Config& config) {
-    const hf::Dimensions d = read_dimensions(config, {.vocab = 1, .hidden = 1, .ffn = 1, .layers = 1});
+    const hf::Dimensions d =
+        read_dimensions(config, {.vocab = 1, .hidden = 1, .ffn = 1, .layers = 1});
     hf::Decoder decoder(config, d);
     decoder.add_all({d.mlp()});
     return decoder.finish();
   });
-  EXPECT_EQ(analysis_of(tiny_config(R"("model_type": "only_mlps")")).parameters.total, 80 + 2 * (3 * 8 * 16 + 8) + 8 + 80);
+  EXPECT_EQ(analysis_of(tiny_config(R"("model_type": "only_mlps")")).parameters.total,
+            80 + 2 * (3 * 8 * 16 + 8) + 8 + 80);
   hf::unregister_family("only_mlps");
   EXPECT_THAT(refusal_of_tiny(R"("model_type": "only_mlps")"), HasSubstr("not a known family"));
 }

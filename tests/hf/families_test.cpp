@@ -39,7 +39,8 @@ void expect_as_recorded(const std::string& config, const Json& expected) {
   EXPECT_THAT(prefill.model.warnings, Each(Not(HasSubstr("does not read"))));
   if (!expected["cached"]) return;
 
-  const Model model = parse_model(config, "tiny.json", {.cached_tokens = {expected["cached"].count()}, .kv_dtype = "fp8"});
+  const Model model = parse_model(
+      config, "tiny.json", {.cached_tokens = {expected["cached"].count()}, .kv_dtype = "fp8"});
   const Analysis decode = analyze(model);
   check("decode_flops", decode.totals.linear_flops);
   check("kv_elements", decode.storage.kv_cache_bytes);
@@ -59,7 +60,8 @@ TEST(Families, EqualTransformers) {
 
 TEST(Families, EachHasACase) {
   const Json cases = family_cases();
-  for (const std::string& family : hf::family_names()) EXPECT_TRUE(cases[family + " tiny"]) << family;
+  for (const std::string& family : hf::family_names())
+    EXPECT_TRUE(cases[family + " tiny"]) << family;
 }
 
 TEST(Families, RowsAddUpToTheTotals) {
@@ -75,9 +77,17 @@ TEST(Families, RowsAddUpToTheTotals) {
 TEST(Families, VisionTowersEqualPyTorchsCounter) {
   // PyTorch also counts SigLIP's pooling head, whose result Gemma 3 drops, and the product with
   // which Gemma 4 takes a mean.
-  for (const auto& [family, flops] : std::initializer_list<std::pair<const char*, Count>>{{"llava", 1'536'512}, {"llama4", 2'055'680}, {"qwen2_vl", 9'830'400}, {"qwen2_5_vl", 7'741'440},
-       {"qwen3_vl", 8'970'240}, {"qwen3_5", 7'618'560}, {"gemma3", 1'394'688 - 157'696}, {"gemma4", 3'549'880'320 - 90'316'800}}) {
-    const Cost with = tiny_of_family(family, {.images = 2, .image_height = 24, .image_width = 40}).totals;
+  for (const auto& [family, flops] : std::initializer_list<std::pair<const char*, Count>>{
+           {"llava", 1'536'512},
+           {"llama4", 2'055'680},
+           {"qwen2_vl", 9'830'400},
+           {"qwen2_5_vl", 7'741'440},
+           {"qwen3_vl", 8'970'240},
+           {"qwen3_5", 7'618'560},
+           {"gemma3", 1'394'688 - 157'696},
+           {"gemma4", 3'549'880'320 - 90'316'800}}) {
+    const Cost with =
+        tiny_of_family(family, {.images = 2, .image_height = 24, .image_width = 40}).totals;
     const Cost without = tiny_of_family(family, {}).totals;
     EXPECT_EQ(with.matmul_flops - without.matmul_flops, flops) << family;
     EXPECT_EQ(with.linear_flops, without.linear_flops) << family;

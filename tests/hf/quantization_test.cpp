@@ -14,7 +14,11 @@ using testing::IsEmpty;
 
 // Its O projection is 256 x 256.
 Analysis quantised(const std::string& declaration, const Query& query = {}) {
-  return analysis_of(tiny_mixtral(R"("hidden_size": 256, "intermediate_size": 128, "num_hidden_layers": 4, "quantization_config": {)" + declaration + "}"), query);
+  return analysis_of(
+      tiny_mixtral(
+          R"("hidden_size": 256, "intermediate_size": 128, "num_hidden_layers": 4, "quantization_config": {)" +
+          declaration + "}"),
+      query);
 }
 
 constexpr int square = 256 * 256;
@@ -24,52 +28,72 @@ Count square_bytes(const std::string& declaration) {
 }
 
 std::string compressed(const std::string& group) {
-  return R"("quant_method": "compressed-tensors", "ignore": ["lm_head"], "config_groups": {"g": {"targets": ["Linear"], )" + group + "}}";
+  return R"("quant_method": "compressed-tensors", "ignore": ["lm_head"], "config_groups": {"g": {"targets": ["Linear"], )" +
+         group + "}}";
 }
 
 TEST(Quantization, AwqAndGptqHoldAScaleAndAZeroPerGroup) {
   constexpr int groups = square / 128;
-  EXPECT_EQ(square_bytes(R"("quant_method": "awq", "bits": 4, "group_size": 128)"), square / 2 + 2 * groups + groups / 2);
+  EXPECT_EQ(square_bytes(R"("quant_method": "awq", "bits": 4, "group_size": 128)"),
+            square / 2 + 2 * groups + groups / 2);
   // GPTQ adds a 32-bit group index for each input column.
-  EXPECT_EQ(square_bytes(R"("quant_method": "gptq", "bits": 4, "group_size": 128)"), square / 2 + 2 * groups + groups / 2 + 4 * 256);
-  EXPECT_EQ(square_bytes(R"("quant_method": "gptq", "bits": 8, "group_size": -1)"), square + 3 * 256 + 4 * 256);
+  EXPECT_EQ(square_bytes(R"("quant_method": "gptq", "bits": 4, "group_size": 128)"),
+            square / 2 + 2 * groups + groups / 2 + 4 * 256);
+  EXPECT_EQ(square_bytes(R"("quant_method": "gptq", "bits": 8, "group_size": -1)"),
+            square + 3 * 256 + 4 * 256);
 }
 
 TEST(Quantization, Fp8HasAScalePerTensorBlockOrRow) {
   EXPECT_EQ(square_bytes(R"("quant_method": "fp8")"), square + 4);
   EXPECT_EQ(square_bytes(R"("quant_method": "fp8", "activation_scheme": "static")"), square + 8);
-  EXPECT_EQ(square_bytes(R"("quant_method": "fp8", "weight_block_size": [128, 64])"), square + 4 * 2 * 4);
+  EXPECT_EQ(square_bytes(R"("quant_method": "fp8", "weight_block_size": [128, 64])"),
+            square + 4 * 2 * 4);
   EXPECT_EQ(square_bytes(R"("quant_method": "fbgemm_fp8")"), square + 4 * 256);
 }
 
 TEST(Quantization, CompressedTensorsFollowsItsStrategy) {
-  EXPECT_EQ(square_bytes(compressed(R"("weights": {"num_bits": 8, "strategy": "channel"})")), square + 2 * 256);
-  EXPECT_EQ(square_bytes(compressed(R"("weights": {"type": "float"}, "input_activations": {"type": "float"})")), square + 2 + 2);
-  EXPECT_EQ(square_bytes(compressed(R"("weights": {"type": "float", "strategy": "block", "block_structure": [128, 128]})")), square + 2 * 4);
+  EXPECT_EQ(square_bytes(compressed(R"("weights": {"num_bits": 8, "strategy": "channel"})")),
+            square + 2 * 256);
+  EXPECT_EQ(square_bytes(compressed(
+                R"("weights": {"type": "float"}, "input_activations": {"type": "float"})")),
+            square + 2 + 2);
+  EXPECT_EQ(
+      square_bytes(compressed(
+          R"("weights": {"type": "float", "strategy": "block", "block_structure": [128, 128]})")),
+      square + 2 * 4);
   // Packed integers come with their shape, as two int64.
-  EXPECT_EQ(square_bytes(compressed(R"("format": "pack-quantized", "weights": {"num_bits": 4, "group_size": 64, "symmetric": false})")),
-            square / 2 + 2 * square / 64 + square / 64 / 2 + 16);
-  EXPECT_EQ(square_bytes(compressed(R"("weights": {"type": "float", "num_bits": 4, "group_size": 16},
-      "input_activations": {"type": "float", "num_bits": 4, "dynamic": "local"})")), square / 2 + square / 16 + 4 + 4);
+  EXPECT_EQ(
+      square_bytes(compressed(
+          R"("format": "pack-quantized", "weights": {"num_bits": 4, "group_size": 64, "symmetric": false})")),
+      square / 2 + 2 * square / 64 + square / 64 / 2 + 16);
+  EXPECT_EQ(
+      square_bytes(compressed(R"("weights": {"type": "float", "num_bits": 4, "group_size": 16},
+      "input_activations": {"type": "float", "num_bits": 4, "dynamic": "local"})")),
+      square / 2 + square / 16 + 4 + 4);
 }
 
 TEST(Quantization, ModelOptNeedsNoMethod) {
   EXPECT_EQ(square_bytes(R"("quant_algo": "FP8")"), square + 4 + 4);
   EXPECT_EQ(square_bytes(R"("quant_algo": "NVFP4")"), square / 2 + square / 16 + 4 + 4);
-  EXPECT_EQ(square_bytes(R"("quant_algo": "MIXED_PRECISION", "quantized_layers": {"model.layers.0.self_attn.o_proj": {"quant_algo": "FP8"}})"), square + 4 + 4);
+  EXPECT_EQ(
+      square_bytes(
+          R"("quant_algo": "MIXED_PRECISION", "quantized_layers": {"model.layers.0.self_attn.o_proj": {"quant_algo": "FP8"}})"),
+      square + 4 + 4);
 }
 
 TEST(Quantization, BitsAndBytesHoldsAbsmaxAndCodeBooks) {
   constexpr int blocks = square / 64;
   EXPECT_EQ(square_bytes(R"("load_in_8bit": true)"), square + 4 * 256);
   EXPECT_EQ(square_bytes(R"("load_in_4bit": true)"), square / 2 + 4 * blocks + 4 * 16);
-  EXPECT_EQ(square_bytes(R"("load_in_4bit": true, "bnb_4bit_use_double_quant": true)"), square / 2 + blocks + 4 * blocks / 256 + 4 * (16 + 256));
+  EXPECT_EQ(square_bytes(R"("load_in_4bit": true, "bnb_4bit_use_double_quant": true)"),
+            square / 2 + blocks + 4 * blocks / 256 + 4 * (16 + 256));
 }
 
 TEST(Quantization, Mxfp4ConvertsExpertsAlone) {
   const Analysis analysis = quantised(R"("quant_method": "mxfp4")");
   constexpr int down = 256 * 128;
-  EXPECT_EQ(row_named(analysis, "Ffn - RoutedExp_Down_Proj").cost.weight_bytes, 2 * (down / 2 + down / 32));
+  EXPECT_EQ(row_named(analysis, "Ffn - RoutedExp_Down_Proj").cost.weight_bytes,
+            2 * (down / 2 + down / 32));
   EXPECT_EQ(row_named(analysis, "Attn - O_Proj").cost.weight_bytes, 2 * square);
 }
 
@@ -77,13 +101,16 @@ TEST(Quantization, SparesTheRouterAndTheHeadAndKeepsTheParameterCount) {
   const Analysis analysis = quantised(R"("quant_method": "awq")");
   EXPECT_EQ(row_named(analysis, "Ffn - Router").cost.weight_bytes, 2 * 256 * 4);
   EXPECT_EQ(row_named(analysis, "LM_Head").cost.weight_bytes, 2 * 256 * 10);
-  EXPECT_EQ(analysis.parameters.total, quantised(R"("quant_method": "awq")", {.weight_dtype = "fp16"}).parameters.total);
+  EXPECT_EQ(analysis.parameters.total,
+            quantised(R"("quant_method": "awq")", {.weight_dtype = "fp16"}).parameters.total);
 }
 
 TEST(Quantization, AnExclusionSplitsOnlyTheRowItNames) {
   const Analysis all = quantised(R"("quant_method": "fp8")");
-  for (const std::string key : {"modules_to_not_convert", "ignore", "ignored_layers", "exclude_modules"}) {
-    const Analysis some = quantised(R"("quant_method": "fp8", ")" + key + R"(": ["model.layers.2.self_attn.o_proj"])");
+  for (const std::string key :
+       {"modules_to_not_convert", "ignore", "ignored_layers", "exclude_modules"}) {
+    const Analysis some = quantised(R"("quant_method": "fp8", ")" + key +
+                                    R"(": ["model.layers.2.self_attn.o_proj"])");
     EXPECT_THAT(row_counts(some, "Attn - O"), ElementsAre("Attn - O_Proj x3", "Attn - O_Proj x1"));
     EXPECT_EQ(some.rows.size(), all.rows.size() + 1);
     EXPECT_EQ(some.storage.weight_bytes() - all.storage.weight_bytes(), square - 4);
@@ -94,23 +121,33 @@ TEST(Quantization, AnExclusionSplitsOnlyTheRowItNames) {
 
 TEST(Quantization, GptqTakesRulesPerModule) {
   EXPECT_EQ(square_bytes(R"("quant_method": "gptq", "dynamic": {"-:.*o_proj": {}})"), 2 * square);
-  EXPECT_EQ(square_bytes(R"("quant_method": "gptq", "modules_in_block_to_quantize": [["self_attn.q_proj"]])"), 2 * square);
+  EXPECT_EQ(
+      square_bytes(
+          R"("quant_method": "gptq", "modules_in_block_to_quantize": [["self_attn.q_proj"]])"),
+      2 * square);
 }
 
 TEST(Quantization, WarnsOfAnExclusionThatMatchesNothing) {
-  EXPECT_THAT(quantised(R"("quant_method": "fp8", "ignore": ["model.layers.9.self_attn"])").model.warnings, ElementsAre(HasSubstr("model.layers.9.self_attn")));
+  EXPECT_THAT(
+      quantised(R"("quant_method": "fp8", "ignore": ["model.layers.9.self_attn"])").model.warnings,
+      ElementsAre(HasSubstr("model.layers.9.self_attn")));
 }
 
 TEST(Quantization, OptionsOverrideTheConfig) {
   const std::string declaration = R"("quant_algo": "FP8", "kv_cache_quant_algo": "FP8")";
   EXPECT_EQ(quantised(declaration).storage.kv_cache_bytes, 4 * 256);
   EXPECT_EQ(quantised(declaration, {.kv_dtype = "bf16"}).storage.kv_cache_bytes, 2 * 4 * 256);
-  EXPECT_EQ(row_named(quantised(declaration, {.weight_dtype = "bf16"}), "Attn - O_Proj").cost.weight_bytes, 2 * square);
+  EXPECT_EQ(row_named(quantised(declaration, {.weight_dtype = "bf16"}), "Attn - O_Proj")
+                .cost.weight_bytes,
+            2 * square);
 }
 
 TEST(Quantization, AnUnknownMethodIsRefusedUnlessOverridden) {
-  EXPECT_THAT(refusal([] { quantised(R"("quant_method": "aqlm")"); }), AllOf(HasSubstr("quantization_config.quant_method is 'aqlm'"), HasSubstr("--weight-dtype")));
-  EXPECT_EQ(quantised(R"("quant_method": "aqlm")", {.weight_dtype = "int4"}).model.quantization, "int4");
+  EXPECT_THAT(
+      refusal([] { quantised(R"("quant_method": "aqlm")"); }),
+      AllOf(HasSubstr("quantization_config.quant_method is 'aqlm'"), HasSubstr("--weight-dtype")));
+  EXPECT_EQ(quantised(R"("quant_method": "aqlm")", {.weight_dtype = "int4"}).model.quantization,
+            "int4");
 }
 
 // The expected values are the tensor bytes of the published checkpoints.
@@ -119,17 +156,28 @@ TEST(Quantization, GivesTheSizeOfRealCheckpoints) {
     config.insert(1, R"("quantization_config": {)" + declaration + "},");
     return analysis_of(config).storage.weight_bytes();
   };
-  const std::string qwen_7b = R"({"model_type": "qwen2", "vocab_size": 152064, "hidden_size": 3584, "intermediate_size": 18944,
+  const std::string qwen_7b =
+      R"({"model_type": "qwen2", "vocab_size": 152064, "hidden_size": 3584, "intermediate_size": 18944,
       "num_hidden_layers": 28, "num_attention_heads": 28, "num_key_value_heads": 4})";
-  const std::string gpt_oss_20b = R"({"model_type": "gpt_oss", "num_hidden_layers": 24, "num_local_experts": 32, "hidden_size": 2880})";
+  const std::string gpt_oss_20b =
+      R"({"model_type": "gpt_oss", "num_hidden_layers": 24, "num_local_experts": 32, "hidden_size": 2880})";
   const std::string llama_8b = read_file(source_path("examples/llama-3.1-8b.json"));
   const std::string llama_70b = read_file(source_path("examples/llama-3.1-70b.json"));
   EXPECT_EQ(size(qwen_7b, R"("quant_method": "awq")"), 5'570'747'392);
   EXPECT_EQ(size(qwen_7b, R"("quant_method": "gptq")"), 5'575'277'568);
   EXPECT_EQ(size(gpt_oss_20b, R"("quant_method": "mxfp4")"), 13'761'264'768);
-  EXPECT_EQ(size(llama_8b, compressed(R"("weights": {"type": "float", "strategy": "channel"}, "input_activations": {"type": "float", "dynamic": true})")), 9'083'953'152);
+  EXPECT_EQ(
+      size(
+          llama_8b,
+          compressed(
+              R"("weights": {"type": "float", "strategy": "channel"}, "input_activations": {"type": "float", "dynamic": true})")),
+      9'083'953'152);
   EXPECT_EQ(size(llama_70b, R"("quant_algo": "NVFP4")"), 42'709'045'632);
-  EXPECT_EQ(size(llama_70b, R"("format": "pack-quantized", )" + compressed(R"("weights": {"num_bits": 4, "group_size": 128, "actorder": "group"})")), 39'525'311'232);
+  EXPECT_EQ(
+      size(llama_70b,
+           R"("format": "pack-quantized", )" +
+               compressed(R"("weights": {"num_bits": 4, "group_size": 128, "actorder": "group"})")),
+      39'525'311'232);
 }
 
 }  // namespace

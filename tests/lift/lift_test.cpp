@@ -79,6 +79,22 @@ TEST(Lift, ReadsMasksFromComparedPositions) {
   EXPECT_EQ(flops(2), 7 * 128);
 }
 
+TEST(Lift, ReadsABandFromTheDistanceBetweenPositions) {
+  const auto heads = [](Network& net) {
+    const auto positions = net.op("Range", {net.integer(0), net.integer(4), net.integer(1)});
+    const auto offsets = net.op("Sub", {net.op("Unsqueeze", {positions, net.ints({0})}),
+                                        net.op("Unsqueeze", {positions, net.ints({1})})});
+    const auto near = net.op("LessOrEqual", {net.op("Abs", {offsets}), net.integer(1)});
+    return Network::Heads{.mask = net.op("Where", {near, net.real(0), net.real(-1e9F)})};
+  };
+  EXPECT_EQ(lone_attention(heads).analysis().totals.attention_flops, (4 + 2 * 3) * 128);
+}
+
+TEST(Lift, SourceNodesKeepTheAttentionTotal) {
+  const Network net = tiny_decoder(3, 4);
+  EXPECT_EQ(net.analysis({.source_nodes = true}).totals.attention_flops, 2 * (12 + 10) * 128);
+}
+
 TEST(Lift, APaddingMaskIsNotCausal) {
   const auto heads = [](Network& net) {
     return Network::Heads{.mask = net.input("mask", {1, 1, 1, 4})};

@@ -37,13 +37,18 @@ TEST(Analyze, FitsUpToTheLastByte) {
 
 TEST(Analyze, WarnsWhenAnotherPeakStandsIn) {
   EXPECT_THAT(on_toy({}).model.warnings, IsEmpty());
-  EXPECT_THAT(on_toy({.weight_dtype = "fp32"}).model.warnings, ElementsAre(StartsWith("Toy has no fp32 peak listed, so its fp16 peak is used")));
+  EXPECT_THAT(on_toy({.weight_dtype = "fp32"}).model.warnings,
+              ElementsAre(StartsWith("Toy has no fp32 peak listed, so its fp16 peak is used")));
 }
 
 TEST(Analyze, TheExamplesHaveTheirPublishedSizes) {
-  for (const auto& [name, parameters] : {std::pair{"llama-3.1-8b", 8'030'261'248}, {"llama-3.1-70b", 70'553'706'496},
-       {"llama-4-maverick", 401'583'781'376}, {"mixtral-8x7b", 46'702'792'704}, {"deepseek-v3", 671'026'404'352}}) {
-    const Analysis analysis = analyze(load_model(source_path("examples/" + std::string(name) + ".json")));
+  for (const auto& [name, parameters] : {std::pair{"llama-3.1-8b", 8'030'261'248},
+                                         {"llama-3.1-70b", 70'553'706'496},
+                                         {"llama-4-maverick", 401'583'781'376},
+                                         {"mixtral-8x7b", 46'702'792'704},
+                                         {"deepseek-v3", 671'026'404'352}}) {
+    const Analysis analysis =
+        analyze(load_model(source_path("examples/" + std::string(name) + ".json")));
     EXPECT_EQ(analysis.parameters.total, parameters) << name;
     EXPECT_THAT(analysis.model.warnings, IsEmpty()) << name;
   }

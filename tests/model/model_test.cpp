@@ -19,13 +19,15 @@ TEST(LoadModel, TakesAFileOfAnyNameOrAFolder) {
   sandbox.write("folder/config.json", tiny_config());
   sandbox.write("folder/draft/config.json", tiny_mixtral());
   EXPECT_EQ(load_model(sandbox.path("folder")).graph.info.name, "folder");
-  EXPECT_EQ(load_model(sandbox.path("folder"), {.file = "draft/config.json"}).graph.info.family, "mixtral");
+  EXPECT_EQ(load_model(sandbox.path("folder"), {.file = "draft/config.json"}).graph.info.family,
+            "mixtral");
 }
 
 TEST(LoadModel, ReadsQuantisationFromAFileBesideConfigJson) {
   const Sandbox sandbox;
   sandbox.write("hf_quant_config.json", R"({"quantization": {"quant_algo": "FP8"}})");
-  EXPECT_EQ(load_model(sandbox.write("config.json", tiny_config())).graph.info.quantization, "modelopt fp8");
+  EXPECT_EQ(load_model(sandbox.write("config.json", tiny_config())).graph.info.quantization,
+            "modelopt fp8");
   EXPECT_EQ(load_model(sandbox.write("unrelated.json", tiny_config())).graph.info.quantization, "");
 }
 
@@ -35,7 +37,8 @@ TEST(LoadModel, SaysWhatIsThereInPlaceOfAModel) {
   EXPECT_THAT(refused(sandbox.path("absent.json")), HasSubstr("absent.json does not exist"));
   EXPECT_THAT(refused(sandbox.write("a/empty", "")), HasSubstr("is empty"));
   EXPECT_THAT(refused(sandbox.path("a")), HasSubstr("holds no config.json"));
-  EXPECT_THAT(refused(sandbox.write("lfs", "version https://git-lfs.github.com/spec/v1")), HasSubstr("git lfs pull"));
+  EXPECT_THAT(refused(sandbox.write("lfs", "version https://git-lfs.github.com/spec/v1")),
+              HasSubstr("git lfs pull"));
 }
 
 TEST(Query, WarnsOnlyPastTheContextLimit) {
@@ -46,9 +49,12 @@ TEST(Query, WarnsOnlyPastTheContextLimit) {
 }
 
 TEST(Query, MustSuitTheModel) {
-  EXPECT_THAT(refusal([] { graph_of(tiny_config(), {.images = 1}); }), HasSubstr("has no vision tower"));
-  EXPECT_THAT(refusal([] { graph_of(R"({"model_type": "bert"})", {.cached_tokens = {4}}); }), HasSubstr("keeps no cache"));
-  EXPECT_THAT(graph_of(tiny_config(), {.encoder_tokens = 4}).info.warnings, ElementsAre(StartsWith("--encoder-tokens is not used")));
+  EXPECT_THAT(refusal([] { graph_of(tiny_config(), {.images = 1}); }),
+              HasSubstr("has no vision tower"));
+  EXPECT_THAT(refusal([] { graph_of(R"({"model_type": "bert"})", {.cached_tokens = {4}}); }),
+              HasSubstr("keeps no cache"));
+  EXPECT_THAT(graph_of(tiny_config(), {.encoder_tokens = 4}).info.warnings,
+              ElementsAre(StartsWith("--encoder-tokens is not used")));
 }
 
 TEST(Query, AnImageModelTakesItsBatchAsImages) {

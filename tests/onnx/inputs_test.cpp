@@ -46,6 +46,18 @@ TEST(OnnxInputs, AShapeBindsTheNamesThatOtherInputsShare) {
   EXPECT_THAT(analysis.model.warnings, IsEmpty());
 }
 
+TEST(OnnxInputs, ASourceLengthIsGivenOrWarnedOf) {
+  OnnxGraph g;
+  g.input("input_ids", {1, "source"}, Element::Int64);
+  g.input("decoder_input_ids", {1, "target"}, Element::Int64);
+  EXPECT_THAT(g.analysis({.encoder_tokens = 7}).inputs,
+              ElementsAre("input_ids [1, 7]", "decoder_input_ids [1, 1]"));
+  EXPECT_THAT(g.analysis({.input_tokens = {3}}).model.warnings,
+              ElementsAre(HasSubstr("--encoder-tokens")));
+  EXPECT_THAT(refusal_of_query(decoder_model(), {.encoder_tokens = 7}),
+              HasSubstr("no input from an encoder"));
+}
+
 TEST(OnnxInputs, TokenCountsBindIdsMasksAndThePast) {
   EXPECT_THAT(
       decoder_model().analysis({.cached_tokens = {7}, .input_tokens = {3}, .batch_size = 4}).inputs,

@@ -123,3 +123,30 @@ def test_a_70b_model_needs_no_weights(examples):
     assert (capture.route, analysis.model.parameters) == ("fake", 70_553_706_496)
     assert analysis.storage.kv_cache_bytes == 2048 * 80 * 2 * 1024 * 2
     assert all(parameter.is_meta for parameter in model.parameters())
+
+
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+def test_a_static_cache_is_found_in_prefill(attention):
+    config = transformers.LlamaConfig(**SIZES, attn_implementation=attention)
+    cache = transformers.StaticCache(config=config, max_cache_len=16)
+    model = transformers.LlamaForCausalLM(config)
+    capture = ridgeline.capture(model, torch.arange(6)[None], past_key_values=cache)
+    assert ridgeline.analyze(capture).storage.kv_cache_bytes == 16 * 2 * 2 * 16 * 4
+    assert ridgeline.inspect(capture).phase == "prefill"
+
+
+def test_a_sliding_window_keeps_what_its_config_does():
+    config = transformers.MistralConfig(**SIZES, sliding_window=4)
+    captured = ridgeline.analyze(transformers.MistralForCausalLM(config), torch.arange(9)[None])
+    expected = ridgeline.analyze(config, input_tokens=9)
+    assert captured.storage.kv_cache_bytes == expected.storage.kv_cache_bytes == 4 * 2 * 2 * 16 * 4
+    assert captured.totals.attention_flops == expected.totals.attention_flops
+
+
+def test_captured_experts_are_one_match_per_layer():
+    config = transformers.GptOssConfig(**SIZES, num_local_experts=8, head_dim=8)
+    with torch.device("meta"):
+        model = transformers.GptOssForCausalLM(config)
+    inspection = ridgeline.inspect(model, torch.arange(6)[None])
+    assert sum(found.count for found in inspection.patterns if found.name == "experts") == 2
+    assert inspection.structure.architecture == "decoder-only"

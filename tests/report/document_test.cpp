@@ -47,7 +47,8 @@ TEST(Document, HtmlEscapesEveryText) {
   Section section = awkward_section("<i>&");
   section.title = "<i>";
   section.lines = {"<i>"};
-  EXPECT_THAT(to_html({section}), AllOf(Not(HasSubstr("<i>")), HasSubstr("<td>&lt;i&gt;&amp;</td>")));
+  EXPECT_THAT(to_html({section}),
+              AllOf(Not(HasSubstr("<i>")), HasSubstr("<td>&lt;i&gt;&amp;</td>")));
 }
 
 TEST(Document, AnExtensionPicksTheFormat) {

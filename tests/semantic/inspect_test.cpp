@@ -53,6 +53,23 @@ std::string score(Network& net, const std::string& x, int width) {
   return net.op("Sigmoid", {net.linear(net.op("Relu", {net.linear(x, width, 16)}), 16, 1)});
 }
 
+TEST(Inspect, ScoringEveryItemForAUserIsARecommender) {
+  Network net;
+  net.output(net.linear(net.embed({8}, 6000, 32), 32, 9000));
+  EXPECT_EQ(profile_of(net).classification.workload, Workload::Recsys);
+}
+
+TEST(Inspect, AWideSharedExpertIsNoVocabularyHead) {
+  const auto profile = profile_of(read_file(source_path("examples/deepseek-v3.json")));
+  EXPECT_EQ(std::ranges::count(profile.patterns, "vocabulary_head", &Finding::name), 1);
+}
+
+TEST(Inspect, TheEightBitHintPricesWhatTheFlagConverts) {
+  // A layer's matrices have 8 x (8 + 4 + 4 + 8 + 3 x 16) weights. The head stays as it is.
+  EXPECT_EQ(hint_about(profile_of(tiny_config()), "at 8 bits").bytes, 2 * 8 * 72);
+  EXPECT_EQ(hint_about(profile_of(tiny_config(), {.weight_dtype = "int8"}), "at 8 bits").bytes, 0);
+}
+
 TEST(Inspect, ADecoderHasItsPartsAndItsShape) {
   const WorkloadProfile profile = profile_of(tiny_decoder(9, 1));
   EXPECT_EQ(profile.classification.workload, Workload::Llm);

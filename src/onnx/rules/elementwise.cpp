@@ -230,11 +230,11 @@ void encode_labels(Call& call) {
 }
 
 constexpr auto elementwise_table = std::to_array<Rule>({
-    {"Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Cosh Expm1 Floor Log Log1p Round Sign "
-     "Sinh Tan "
-     "ml:Binarizer ml:Imputer ml:Scaler ml:Normalizer",
+    {"Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Cosh Expm1 Floor Log Log1p Round Sign "
+     "Sinh Tan ml:Binarizer ml:Imputer ml:Scaler ml:Normalizer",
      unary},
     {"Neg", unary, Function::Neg},
+    {"Abs", unary, Function::Abs},
     {"Sqrt", unary, Function::Sqrt},
     {"Reciprocal", unary, Function::Reciprocal},
     {"Exp", unary, Function::Exp},
