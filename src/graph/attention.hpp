@@ -27,6 +27,8 @@ struct Lengths {
   Count keys;       ///< The past included.
   Count pairs = 0;  ///< Per sequence, where the mask is none of the above.
 
+  bool padded = false;  ///< Keys beyond the queries are the empty part of a buffer, not a past.
+
   bool operator==(const Lengths&) const = default;
 };
 

@@ -12,8 +12,11 @@ namespace {
 struct Operand {
   TensorId fresh;
   TensorId past = no_tensor;
+  TensorId buffer = no_tensor;  // A cache of fixed size, of which it may be a part.
   Count elements;               // Before heads are repeated, with the past.
   std::vector<TensorId> chain;  // Every form that holds those same elements.
+
+  bool is_cached() const { return past != no_tensor || buffer != no_tensor; }
 };
 
 // The input of the graph that `id` shows, if it shows one.
@@ -42,22 +45,33 @@ TensorId moved_operand(const Rewriter& g, NodeId id) {
   return no_tensor;
 }
 
+// The node that writes into a cache of fixed size, if `id` is that cache or a slice of it.
+NodeId buffer_write(const Rewriter& g, TensorId id) {
+  if (g.is(g.producer(id), Op::View, Function::Slice)) id = g.node(g.producer(id)).inputs[0];
+  const NodeId write = g.producer(id);
+  if (!g.is(write, Op::Scatter) || g.node(write).inputs.size() < 2) return no_node;
+  const TensorId before = g.node(write).inputs[0];
+  const bool made_now = g.tensor(before).kind == Kind::Constant && g.is_output(id);
+  return made_now || past_input(g, before) != no_tensor ? write : no_node;
+}
+
 Operand follow_operand(const Rewriter& g, TensorId id) {
   Operand operand{.fresh = id, .elements = g.elements(id), .chain = {id}};
   for (int step = 0; step < 24 && g.producer(operand.fresh) != no_node; ++step) {
-    const NodeId maker = g.producer(operand.fresh);
+    const NodeId write = operand.is_cached() ? no_node : buffer_write(g, operand.fresh);
+    const NodeId maker = write != no_node ? write : g.producer(operand.fresh);
     const Node& node = g.node(maker);
-    const bool appends =
-        (node.function == Function::Concat && node.inputs.size() == 2) || node.op == Op::Scatter;
+    const bool extends = !operand.is_cached() && node.function == Function::Concat &&
+                         node.inputs.size() == 2 && past_input(g, node.inputs[0]) != no_tensor;
     TensorId next = moved_operand(g, maker);
-    if (appends && operand.past == no_tensor && node.inputs.size() > 1 &&
-        past_input(g, node.inputs[0]) != no_tensor) {
+    if (write != no_node) operand.buffer = node.outputs[0];
+    if (write != no_node || extends) {
       operand.past = past_input(g, node.inputs[0]);
       next = node.inputs[1];
     }
     if (next == no_tensor) break;
     operand.fresh = next;
-    if (operand.past != no_tensor) continue;
+    if (operand.is_cached()) continue;
     if (g.elements(next) < operand.elements) operand.chain.clear();
     operand.elements = g.elements(next);
     operand.chain.push_back(next);
@@ -138,7 +152,7 @@ void attach_cache(Rewriter& g, Node& node, Attention& attention,
     }
     return;
   }
-  if (key.past == no_tensor &&
+  if (!key.is_cached() &&
       (presents_of(g, key.chain).empty() || presents_of(g, operands[2].chain).empty())) {
     const Count length = attention.lengths.value_or(Lengths{}).keys;
     if (!attention.cross) attention.expanded_from = mark_latent_cache(g, key.fresh, length);
@@ -146,13 +160,16 @@ void attach_cache(Rewriter& g, Node& node, Attention& attention,
     return;
   }
   attention.cache = CacheUse::Append;
+  attention.lengths->padded = key.buffer != no_tensor && key.past == no_tensor;
   for (const Operand& operand : {key, operands[2]}) {
-    const auto shown = presents_of(g, operand.chain);
+    const bool fixed = operand.buffer != no_tensor;
+    const Count whole = fixed ? g.elements(operand.buffer) : operand.elements;
+    const auto shown = presents_of(g, fixed ? std::vector{operand.buffer} : operand.chain);
     // A window keeps a slice, and needs room for that and one new position.
     const Count position = operand.elements / max(attention.lengths->keys, 1);
-    Count kept = shown.empty() ? operand.elements : 0;
+    Count kept = shown.empty() ? whole : 0;
     for (const TensorId present : shown) kept = max(kept, g.elements(present) + position);
-    const TensorId cache = g.add({.shape = {min(kept, operand.elements)},
+    const TensorId cache = g.add({.shape = {min(kept, whole)},
                                   .format = {.dtype = attention.cache_dtype},
                                   .kind = Kind::KvCache});
     node.outputs.push_back(cache);

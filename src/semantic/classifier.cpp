@@ -204,7 +204,8 @@ std::optional<Phase> find_phase(const Scene& scene) {
         !attention->lengths)
       continue;
     const Lengths& lengths = *attention->lengths;
-    meet(phase_of(lengths.keys - min(lengths.keys, lengths.queries), lengths.queries));
+    const Count past = lengths.padded ? 0 : lengths.keys - min(lengths.keys, lengths.queries);
+    meet(phase_of(past, lengths.queries));
   }
   return phase;
 }
