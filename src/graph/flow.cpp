@@ -27,8 +27,9 @@ bool is_side_input(const Graph& graph, const Node& node, std::size_t i) {
   return node.op == Op::RoPE && i >= node.results;
 }
 
-Flow::Flow(const Graph& graph) : graph_(graph) {
+Flow::Flow(const Graph& graph) : graph_(graph), ops_(graph.nodes.size(), Op::Constant) {
   grow();
+  pool_.reserve(3 * graph.nodes.size());
   for (const TensorId id : graph.outputs) outputs_[id] = true;
   for (NodeId id = 0; id < graph.nodes.size(); ++id) {
     if (graph.nodes[id].op != Op::Constant) link(id);
@@ -42,6 +43,7 @@ void Flow::grow() {
 }
 
 void Flow::link(NodeId id) {
+  ops_[id] = node(id).op;
   for (const TensorId input : node(id).inputs) {
     Readers& readers = readers_[input];
     if (tensor(input).kind == Kind::Constant || (readers.size > 0 && consumers(input).back() == id))
@@ -59,6 +61,7 @@ void Flow::link(NodeId id) {
 }
 
 void Flow::unlink(NodeId id) {
+  ops_[id] = Op::Constant;
   for (const TensorId input : node(id).inputs) {
     Readers& readers = readers_[input];
     const auto list = std::span(pool_).subspan(readers.begin, readers.size);
@@ -71,8 +74,10 @@ void Flow::unlink(NodeId id) {
 }
 
 bool Flow::is_transparent(NodeId id) const {
-  if (id == no_node || node(id).inputs.empty() || node(id).outputs.empty()) return false;
-  const Op op = node(id).op;
+  if (id == no_node) return false;
+  const Op op = ops_[id];
+  if (op < Op::Copy || op == Op::Constant || node(id).inputs.empty() || node(id).outputs.empty())
+    return false;
   return op == Op::View || op == Op::Cast || op == Op::Quantize || op == Op::Dequantize ||
          op == Op::AllReduce ||
          (op == Op::Copy && node(id).inputs.size() == 1 && node(id).function != Function::Pad);

@@ -13,6 +13,7 @@ class Flow {
 
   const Graph& graph() const { return graph_; }
   const Node& node(NodeId id) const { return graph_.nodes[id]; }
+  Op op_of(NodeId id) const { return ops_[id]; }
   const Tensor& tensor(TensorId id) const { return graph_.tensors[id]; }
 
   /// `no_node` for inputs and weights.
@@ -30,7 +31,7 @@ class Flow {
 
   /// Whether `id` is a node with this op, and with this function unless that is `None`.
   bool is(NodeId id, Op op, Function function = Function::None) const {
-    return id != no_node && node(id).op == op &&
+    return id != no_node && ops_[id] == op &&
            (function == Function::None || node(id).function == function);
   }
   /// Whether the node gives the values it takes, at most in another shape, order or type.
@@ -52,6 +53,7 @@ class Flow {
   const Graph& graph_;
   std::vector<NodeId> producers_;
   std::vector<bool> outputs_;
+  std::vector<Op> ops_;  // Apart from the nodes, so that a search for one op stays in the cache.
 
  private:
   // All lists of readers share one array, which spares an allocation for every tensor.

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ridgeline/graph/attention.hpp"
+#include "ridgeline/graph/id_list.hpp"
 #include "ridgeline/graph/op.hpp"
 #include "ridgeline/graph/tensor.hpp"
 
@@ -61,8 +62,8 @@ struct Node {
   /// The row's name, as in "Attn - QKV_Proj".
   std::string name = {};
   /// Activations, weights and caches alike. `Attention` starts with its queries, keys and values.
-  std::vector<TensorId> inputs = {};
-  std::vector<TensorId> outputs = {};
+  IdList inputs = {};
+  IdList outputs = {};
   /// Multiply-adds per result element; per input element for `ConvTranspose`, and per input row
   /// for `Recurrent`. For `Softmax`, the length of its axis; for `Embedding`, the size of a bag.
   Dim depth = 0;
@@ -75,7 +76,7 @@ struct Node {
   /// A `Cost` is that of a body (of a loop, say), and stands in for the op's rule.
   std::variant<std::monostate, Attention, Routing, Rotation, Kernel, Cost> detail = {};
   /// The nodes of the model's file that this one stands for, as indices into `Graph::sources`.
-  std::vector<std::uint32_t> sources = {};
+  IdList sources = {};
   /// It only prepares attention masks or RoPE tables.
   bool auxiliary = false;
 

@@ -11,7 +11,7 @@ namespace {
 TensorId root_of(const Rewriter& g, NodeId id, const std::vector<TensorId>& roots) {
   const Node& node = g.node(id);
   const bool pointwise =
-      node.op == Op::Elementwise || node.op == Op::Activation || node.op == Op::Cast;
+      g.is(id, Op::Elementwise) || g.is(id, Op::Activation) || g.is(id, Op::Cast);
   if (!pointwise || node.outputs.size() != 1) return no_tensor;
   TensorId root = no_tensor;
   for (const TensorId input : node.inputs) {
@@ -61,7 +61,7 @@ std::vector<NodeId> private_run(const Rewriter& g, NodeId last, TensorId root) {
 
 void lift_gate(Rewriter& g, NodeId id) {
   if (!g.is(id, Op::Elementwise, Function::Mul) || g.node(id).inputs.size() != 2) return;
-  for (const TensorId gate : std::vector(g.node(id).inputs)) {
+  for (const TensorId gate : std::vector<TensorId>(g.node(id).inputs)) {
     const NodeId activation = g.producer(gate);
     const TensorId up = g.other_input(id, gate);
     if (!g.is(activation, Op::Activation) || g.sole_consumer(gate) != id ||

@@ -275,6 +275,7 @@ void lift_attention(Rewriter& g) {
     if (g.is(id, Op::Softmax) && g.node(id).function == Function::None &&
         !g.node(id).outputs.empty())
       fuse_attention(g, id);
+    if (!g.is(id, Op::Attention) && !g.is(id, Op::Indexer)) continue;
     const Attention* attention = g.node(id).get<Attention>();
     if (attention != nullptr && attention->lengths && g.node(id).inputs.size() >= 3 &&
         !g.node(id).outputs.empty()) {

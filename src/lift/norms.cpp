@@ -97,6 +97,7 @@ void finish_norm(Rewriter& g, NodeId scaling, Node norm) {
 
 void lift_norms(Rewriter& g) {
   for (NodeId id = 0; id < g.size(); ++id) {
+    if (!g.is(id, Op::Norm) && !g.is(id, Op::Reduce)) continue;
     const Node& node = g.node(id);
     if (node.inputs.empty() || node.outputs.size() != 1) continue;
     // Exporters write GroupNorm as an instance norm of a reshaped tensor, with its weights after

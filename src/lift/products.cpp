@@ -137,7 +137,7 @@ void lift_quantization(Rewriter& g) {
       bypass_dequantize(g, id);
     } else if (g.is(id, Op::Quantize)) {
       absorb_quantize(g, id, reads_narrow);
-    } else if (is_contraction(g.node(id).op) && g.node(id).outputs.size() == 1 &&
+    } else if (is_contraction(g.op_of(id)) && g.node(id).outputs.size() == 1 &&
                g.tensor(g.node(id).outputs[0]).format.dtype == DType::Int32) {
       absorb_rescale(g, id);
     } else if (g.is(id, Op::Activation) &&

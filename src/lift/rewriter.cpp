@@ -81,19 +81,19 @@ void Rewriter::finish() {
   std::vector<NodeId> earlier;
   const auto needs = [&](NodeId id) -> const std::vector<NodeId>& {
     earlier.clear();
+    if (is(id, Op::Constant)) return earlier;
     for (const TensorId input : node(id).inputs) {
       if (producer(input) != no_node) earlier.push_back(producer(input));
     }
     return earlier;
   };
   std::vector<Node> kept;
-  kept.reserve(static_cast<std::size_t>(std::ranges::count_if(
-      edited_.nodes, [](const Node& each) { return each.op != Op::Constant; })));
+  kept.reserve(size() - static_cast<std::size_t>(std::ranges::count(ops_, Op::Constant)));
   for (const NodeId id : topological_order(size(), needs, [](NodeId) {})) {
+    if (is(id, Op::Constant)) continue;
     Node& next = edited_.nodes[id];
-    if (next.op == Op::Constant) continue;
     std::ranges::sort(next.sources);
-    next.sources.erase(std::unique(next.sources.begin(), next.sources.end()), next.sources.end());
+    next.sources.truncate(next.sources.size() - std::ranges::unique(next.sources).size());
     // What a view shows may have been given new memory since the view was read.
     for (const TensorId output : next.outputs) {
       if (next.op != Op::View || next.inputs.empty() || tensor(output).kind != Kind::Activation)

@@ -30,8 +30,6 @@ class Rewriter : public Flow {
 
   TensorId add(Tensor tensor);
   Tensor& edit(TensorId id) { return edited_.tensors[id]; }
-  /// For fields other than the operands.
-  Node& edit_node(NodeId id) { return edited_.nodes[id]; }
 
   /// Drops what was absorbed or folded, and restores execution order. Ends the editing.
   void finish();

@@ -224,7 +224,7 @@ void Evaluator::dispatch(const NodeProto& node, Scope& scope,
   if (rule == nullptr) {
     std::vector<TensorId> reads;
     if (!run_control_flow(*this, call, scope, reads)) return;
-    call.emitted[0].node.inputs = std::move(reads);
+    call.emitted[0].node.inputs = reads;
     return commit(call, scope);
   }
   call.function = rule->function;
@@ -294,7 +294,7 @@ void Evaluator::commit(Call& call, Scope& scope) {
       place(call.outputs[first], "", Kind::Activation, false);
       results[first] = call.outputs[first].tensor;
     }
-    const auto resolve = [&](Operand operand, std::vector<TensorId>& to) {
+    const auto resolve = [&](Operand operand, IdList& to) {
       const TensorId id = operand < 0 ? results.at(static_cast<std::size_t>(result(operand)))
                           : call.has(operand) ? call.in(operand).tensor
                                               : no_tensor;

@@ -59,7 +59,7 @@ std::vector<Row> source_rows(const Graph& graph, const Step& step) {
   std::vector<Row> rows(graph.sources.size());
   std::vector<bool> begun(rows.size());
   for (const Node& node : graph.nodes) {
-    const std::uint32_t source = node.sources.at(0);
+    const std::uint32_t source = node.sources[0];
     Row part = row_of(graph, node, step);
     const bool leads = !begun[source] || part.cost.flops > rows[source].cost.flops;
     if (leads) std::swap(part, rows[source]);

@@ -214,7 +214,7 @@ NodeView NodeView::source(Op op) const {
 std::vector<NodeView> NodeView::readers() const {
   constexpr std::size_t most_views = 256;
   std::vector<NodeView> found;
-  std::vector<TensorId> forms = *this ? node().outputs : std::vector<TensorId>{};
+  std::vector<TensorId> forms = *this ? node().outputs : IdList{};
   for (std::size_t i = 0; i < forms.size() && i < most_views; ++i) {
     for (const NodeId reader : scene_->consumers(forms[i])) {
       const auto& outputs = scene_->node(reader).outputs;

@@ -49,7 +49,7 @@ void embedding_bag(Call& call) {
   const Count bags = max(call.dim(call.result(), 0), 1);
   Node& node = call.emit(Op::Embedding, Function::Sum, {indices, call.operand(0)});
   for (const TensorId id : call.tensors("offsets per_sample_weights")) node.inputs.push_back(id);
-  node.outputs.resize(1);
+  node.outputs.truncate(1);
   node.depth = ceil_div(call.elements(indices), bags);
   node.flops_per_element = 1 + call.tensors("per_sample_weights").size();
 }

@@ -71,7 +71,7 @@ void attention(Call& call) {
   const bool causal = call.value("is_causal").flag_or(false) && keys >= queries;
   Node& node = call.emit(Op::Attention, Function::None, {query, key, value});
   for (const TensorId mask : call.tensors("attn_mask attn_bias")) node.inputs.push_back(mask);
-  node.outputs.resize(1);
+  node.outputs.truncate(1);
   node.detail = Attention{.heads = heads,
                           .kv_heads = heads_of(key),
                           .head_size = call.dim(query, -1),
@@ -111,7 +111,7 @@ void multi_head_attention(Call& call) {
   Node& out = call.emit(Op::Linear, Function::None, call.tensors("proj_weight"));
   out.inputs.insert(out.inputs.begin(), mixed);
   add_bias(out, call.tensors("proj_bias"));
-  out.outputs.resize(1);
+  out.outputs.truncate(1);
   out.depth = width;
 }
 

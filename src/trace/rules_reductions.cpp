@@ -51,7 +51,7 @@ void softmax(Call& call) {
 // A scale and a shift cost one FLOP each. The statistics that some forms return are for training.
 void norm(Call& call) {
   Node& node = call.emit(Op::Norm);
-  node.outputs.resize(1);
+  node.outputs.truncate(1);
   node.flops_per_element += call.tensors("weight bias").size();
 }
 
