@@ -51,7 +51,8 @@ Op op_named(const std::string& name) {
 std::vector<std::vector<Count>> operand_shapes(const CheckedNode& self, bool stored) {
   const NodeView view = self.view();
   std::vector<std::vector<Count>> shapes;
-  for (const TensorId id : stored ? view.node().inputs : view.scene().data_inputs(view.id())) {
+  const IdList operands = stored ? view.node().inputs : IdList(view.scene().data_inputs(view.id()));
+  for (const TensorId id : operands) {
     if (view.scene().tensor(id).is_stored() == stored) shapes.push_back(view.scene().shape_of(id));
   }
   return shapes;

@@ -10,7 +10,9 @@
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
+#include <map>
 #include <memory>
+#include <mutex>
 
 #include "ridgeline/core/format.hpp"
 
@@ -32,6 +34,16 @@ Error write_error(const std::string& path) {
           "choose a file in a folder that exists, is writable and has free space"};
 }
 
+struct Mappings {
+  std::mutex mutex;
+  std::map<const char*, std::size_t> sizes;
+};
+
+Mappings& mappings() {
+  static Mappings all;
+  return all;
+}
+
 unsigned mode_of(const std::string& path) {
   struct stat status{};
   return stat(path.c_str(), &status) == 0 ? status.st_mode : 0;
@@ -39,7 +51,7 @@ unsigned mode_of(const std::string& path) {
 
 }  // namespace
 
-MappedFile::MappedFile(const std::string& path) {
+MappedFile::MappedFile(const std::string& path, bool whole) {
   const OpenFile file(std::fopen(path.c_str(), "rbe"));
   struct stat status{};
   if (!file || fstat(fileno(file.get()), &status) != 0) throw read_error(path);
@@ -47,8 +59,10 @@ MappedFile::MappedFile(const std::string& path) {
     const auto size = static_cast<std::size_t>(status.st_size);
     mapping_ = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fileno(file.get()), 0);
     if (mapping_ == MAP_FAILED) throw read_error(path);
-    madvise(mapping_, size, MADV_RANDOM);  // Reading ahead would fetch the weights.
+    madvise(mapping_, size, whole ? MADV_SEQUENTIAL : MADV_RANDOM);
     bytes_ = {static_cast<const char*>(mapping_), size};
+    const std::scoped_lock lock(mappings().mutex);
+    mappings().sizes[bytes_.data()] = size;
     return;
   }
   constexpr std::size_t stream_limit = std::size_t{1} << 31U;
@@ -64,7 +78,20 @@ MappedFile::MappedFile(const std::string& path) {
 }
 
 MappedFile::~MappedFile() {
-  if (mapping_ != nullptr) munmap(mapping_, bytes_.size());
+  if (mapping_ == nullptr) return;
+  const std::scoped_lock lock(mappings().mutex);
+  mappings().sizes.erase(bytes_.data());
+  munmap(mapping_, bytes_.size());
+}
+
+void release_pages(std::string_view bytes) {
+  const std::scoped_lock lock(mappings().mutex);
+  const auto after = mappings().sizes.upper_bound(bytes.data());
+  if (after == mappings().sizes.begin()) return;
+  const auto& [start, size] = *std::prev(after);
+  if (std::greater<>()(bytes.data() + bytes.size(), start + size)) return;
+  const auto lead = static_cast<std::size_t>((bytes.data() - start) % sysconf(_SC_PAGESIZE));
+  madvise(const_cast<char*>(bytes.data() - lead), lead + bytes.size(), MADV_DONTNEED);
 }
 
 AtomicFile::AtomicFile(const std::string& path) : path_(path) {

@@ -9,7 +9,8 @@ namespace ridgeline {
 /// A file's bytes, mapped so that only the pages looked at are read. Pipes are read whole.
 class MappedFile {
  public:
-  explicit MappedFile(const std::string& path);
+  /// With `whole`, the system reads ahead.
+  explicit MappedFile(const std::string& path, bool whole = false);
   ~MappedFile();
   MappedFile(const MappedFile&) = delete;
   MappedFile& operator=(const MappedFile&) = delete;
@@ -21,6 +22,10 @@ class MappedFile {
   std::string copy_;
   std::string_view bytes_;
 };
+
+/// If `bytes` are part of a `MappedFile`, takes them out of resident memory until they are next
+/// read. Some kernels map 2 MiB around each byte that is looked at.
+void release_pages(std::string_view bytes);
 
 /// A file that appears under its name only on `commit`, and then whole.
 class AtomicFile {

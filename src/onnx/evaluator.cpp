@@ -127,7 +127,7 @@ void Evaluator::define_initializer(Scope& scope, std::string_view name, const Te
   const Kind kind = initial_kind(value, from_node);
   const Value& defined = define(scope, name, std::move(value), kind);
   if (scope.depth > 0) body_weights_[&tensor] = defined;
-  if (is_lower_triangle(tensor)) builder_.add_diagonal(defined.tensor, 0);
+  if (tensor.lower_triangle) builder_.add_diagonal(defined.tensor, 0);
   if (!tensor.sparse) return;
   const auto [values, indices] = *tensor.sparse;
   const Format format{.dtype = defined.dtype, .lump_bytes = packed_bytes(indices, DType::Int64)};

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "ridgeline/core/format.hpp"
+#include "ridgeline/onnx/tensor_data.hpp"
 #include "ridgeline/onnx/wire.hpp"
 
 namespace ridgeline::onnx {
@@ -65,6 +66,7 @@ TensorProto parse_tensor(std::string_view message) {
         break;
     }
   }
+  tensor.lower_triangle = is_lower_triangle(tensor);
   return tensor;
 }
 
@@ -191,15 +193,22 @@ GraphProto parse_graph(std::string_view message, int depth) {
     throw Error(fmt::format("subgraphs nest more than {} deep", deepest_nesting),
                 "flatten the model's control flow");
   }
-  GraphProto graph;
+  GraphProto graph{.initializer_names = std::make_shared<std::deque<std::string>>()};
+  const char* resident =
+      nullptr;  // Where the weights begin that were stepped over and not released.
   for (Fields field(message); field.next();) {
     switch (field.tag()) {
       case 1:
         graph.nodes.push_back(parse_node(field.bytes(), depth));
         break;
-      case 5:
-        graph.initializers.push_back(parse_tensor(field.bytes()));
+      case 5: {
+        const char* start = field.bytes().data();
+        if (resident == nullptr) resident = start;
+        if (start - resident > 8 << 20) release_pages({std::exchange(resident, start), start});
+        TensorProto& tensor = graph.initializers.emplace_back(parse_tensor(field.bytes()));
+        tensor.name = graph.initializer_names->emplace_back(tensor.name);
         break;
+      }
       case 11:
         graph.inputs.push_back(parse_value_info(field.bytes()));
         break;

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -21,6 +23,7 @@ struct TensorProto {
   std::string_view message;  ///< The whole of it, for values that are not in `raw`.
   std::optional<std::string_view> raw;
   bool external = false;
+  bool lower_triangle = false;  ///< It is a causal mask.
   std::string_view location;
   std::string_view offset;
   /// Of a sparse tensor, whose `dims` are the dense ones: the values and the indices it stores.
@@ -64,6 +67,8 @@ struct NodeProto {
 struct GraphProto {
   std::vector<NodeProto> nodes;
   std::vector<TensorProto> initializers;
+  /// What their names point to, so that a look-up does not touch the pages of the weights.
+  std::shared_ptr<std::deque<std::string>> initializer_names;
   std::vector<ValueInfo> inputs;
   std::vector<ValueInfo> outputs;
   /// Parsed by `parse_value_info` only when a node cannot be sized otherwise.

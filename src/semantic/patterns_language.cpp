@@ -165,8 +165,10 @@ std::optional<Match> match_mlp(NodeView activation) {
 std::optional<Match> match_stacked_experts(NodeView down) {
   const auto* routing = down.node().get<Routing>();
   const NodeView activation = down.source();
-  const NodeView up = activation.source(Op::Experts);
-  if (routing == nullptr || !up) return std::nullopt;
+  NodeView up = activation;  // Biases, caps and gates may be spelled out between the two.
+  for (int step = 0; step < 8 && up && !is_contraction(up.node().op) && !up.is(Op::Norm); ++step)
+    up = up.source();
+  if (routing == nullptr || !up.is(Op::Experts)) return std::nullopt;
   const Scene& scene = down.scene();
   const double touched = experts_touched(*routing, scene.step()[routing->tokens]);
   Match match{.nodes = {up.id(), activation.id(), down.id()},
