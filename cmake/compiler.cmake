@@ -26,12 +26,16 @@ if(RIDGELINE_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link)
 endif()
 
+function(ridgeline_warnings target)
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers
+                         $<$<BOOL:${RIDGELINE_WERROR}>:-Werror>)
+endfunction()
+
 # Adds sources to one of our own targets. Those of one folder are compiled as one unit, so that a
 # heavy header is parsed once per folder, and a new file does not disturb the other units.
 function(ridgeline_sources target)
   target_sources(${target} PRIVATE ${ARGN})
-  target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers
-                         $<$<BOOL:${RIDGELINE_WERROR}>:-Werror>)
+  ridgeline_warnings(${target})
   set_target_properties(${target} PROPERTIES UNITY_BUILD ${RIDGELINE_UNITY} UNITY_BUILD_MODE GROUP)
   foreach(source IN LISTS ARGN)
     file(RELATIVE_PATH path ${PROJECT_SOURCE_DIR} ${source})

@@ -10,12 +10,14 @@ else()
 endif()
 
 if(SKBUILD)  # In a wheel, everything lives inside the Python package.
+  set(RIDGELINE_LIBDIR ridgeline/lib)
   install(TARGETS ridgeline ridgeline_cli
           LIBRARY DESTINATION ridgeline/lib RUNTIME DESTINATION ridgeline/bin)
   set_target_properties(ridgeline_cli PROPERTIES INSTALL_RPATH ${RIDGELINE_ORIGIN}/../lib)
   return()
 endif()
 
+set(RIDGELINE_LIBDIR ${CMAKE_INSTALL_LIBDIR})
 set_target_properties(ridgeline PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 install(TARGETS ridgeline EXPORT ridgeline INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
@@ -23,14 +25,13 @@ install(DIRECTORY src/ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/ridgeline
         FILES_MATCHING PATTERN *.hpp PATTERN cli EXCLUDE)
 install(FILES LICENSE TYPE DOC)
 
-if(TARGET ridgeline_cli)
-  file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-  set_target_properties(ridgeline_cli PROPERTIES INSTALL_RPATH ${RIDGELINE_ORIGIN}/${bin_to_lib})
-  install(TARGETS ridgeline_cli)
-endif()
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_target_properties(ridgeline_cli PROPERTIES INSTALL_RPATH ${RIDGELINE_ORIGIN}/${bin_to_lib})
+install(TARGETS ridgeline_cli)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/ridgeline)
-install(EXPORT ridgeline FILE ridgeline-config.cmake NAMESPACE ridgeline::
+install(EXPORT ridgeline FILE ridgeline-targets.cmake NAMESPACE ridgeline::
         DESTINATION ${package_folder})
 write_basic_package_version_file(ridgeline-config-version.cmake COMPATIBILITY SameMinorVersion)
-install(FILES ${PROJECT_BINARY_DIR}/ridgeline-config-version.cmake DESTINATION ${package_folder})
+install(FILES ${PROJECT_BINARY_DIR}/ridgeline-config-version.cmake cmake/ridgeline-config.cmake
+        cmake/ridgeline-module.cmake DESTINATION ${package_folder})

@@ -28,12 +28,10 @@ target_compile_options(ridgeline_tests PRIVATE -O0)  # They take longer to optim
 target_compile_definitions(ridgeline_tests PRIVATE
   RIDGELINE_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
   RIDGELINE_CLI="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/ridgeline")
-target_link_libraries(ridgeline_tests PRIVATE ridgeline ${RIDGELINE_FMT}
+target_link_libraries(ridgeline_tests PRIVATE ridgeline ${RIDGELINE_MODULES} ${RIDGELINE_FMT}
   nlohmann_json::nlohmann_json protozero::protozero GTest::gmock GTest::gtest_main rapidcheck
   Threads::Threads)
-if(TARGET ridgeline_cli)
-  add_dependencies(ridgeline_tests ridgeline_cli)
-endif()
+add_dependencies(ridgeline_tests ridgeline_cli)
 gtest_discover_tests(ridgeline_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
                      PROPERTIES TIMEOUT 300)
 
@@ -48,12 +46,14 @@ file(GLOB benchmarks CONFIGURE_DEPENDS benchmarks/*.cpp)
 if(benchmarks)
   add_executable(ridgeline_benchmarks)
   ridgeline_sources(ridgeline_benchmarks ${benchmarks} ${PROJECT_SOURCE_DIR}/tests/support/networks.cpp
-                    ${PROJECT_SOURCE_DIR}/tests/support/onnx_writer.cpp)
+                    ${PROJECT_SOURCE_DIR}/tests/support/onnx_writer.cpp
+                    ${PROJECT_SOURCE_DIR}/tests/support/placements.cpp)
   target_include_directories(ridgeline_benchmarks PRIVATE tests)
   target_compile_definitions(ridgeline_benchmarks PRIVATE
     RIDGELINE_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
     RIDGELINE_CLI="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/ridgeline")
-  target_link_libraries(ridgeline_benchmarks PRIVATE ridgeline protozero::protozero
+  target_link_libraries(ridgeline_benchmarks PRIVATE ridgeline ${RIDGELINE_MODULES} protozero::protozero
                         benchmark::benchmark_main)
-  add_test(NAME Benchmarks.Run COMMAND ridgeline_benchmarks --benchmark_min_time=0.01)
+  add_test(NAME Benchmarks.Run COMMAND ridgeline_benchmarks --benchmark_min_time=0.01
+           "--benchmark_filter=-/100000|z3")
 endif()

@@ -35,6 +35,7 @@ namespace nb = nanobind;
 using namespace nb::literals;
 
 void bind_analysis(nb::module_& module);
+void bind_commands(nb::module_& module);
 void bind_inspection(nb::module_& module);
 void bind_specs(nb::module_& module);
 void bind_families(nb::module_& module);

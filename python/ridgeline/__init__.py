@@ -1,11 +1,12 @@
 """What a model computes, moves and stores, layer by layer, and what bounds it on a device."""
 
-from ridgeline import _core, blocks, patterns
+from ridgeline import _core, blocks, patterns, research
 from ridgeline.analysis import Analysis, Layer, analyze
 from ridgeline.errors import AnalysisWarning, Error
 from ridgeline.hardware import Device, device, devices
 from ridgeline.inspection import Inspection, inspect
 from ridgeline.patterns import pattern_names, register_pattern, unregister_pattern
+from ridgeline.planning import ExecutionPlan, plan
 from ridgeline.pytorch import Capture, capture, register_hook, unregister_hook
 from ridgeline.registry import families, register_family, unregister_family
 
@@ -17,6 +18,7 @@ __all__ = [
     "Capture",
     "Device",
     "Error",
+    "ExecutionPlan",
     "Inspection",
     "Layer",
     "analyze",
@@ -28,9 +30,11 @@ __all__ = [
     "inspect",
     "pattern_names",
     "patterns",
+    "plan",
     "register_family",
     "register_hook",
     "register_pattern",
+    "research",
     "unregister_family",
     "unregister_hook",
     "unregister_pattern",

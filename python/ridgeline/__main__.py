@@ -11,6 +11,7 @@ def main() -> None:
     program = os.path.join(os.path.dirname(_core.__file__), "bin", "ridgeline")
     # Python ignores this signal, and the program would inherit that: `ridgeline ... | head`.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    os.environ.setdefault("RIDGELINE_PYTHON", sys.executable)
     os.execv(program, [program, *sys.argv[1:]])
 
 

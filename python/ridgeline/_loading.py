@@ -56,10 +56,22 @@ def load(
     inputs: tuple[Any, ...] = (),
     keyword_inputs: Mapping[str, Any] | None = None,
 ) -> _core.Model:
-    """A PyTorch model is captured first, with the example inputs. No other model takes any."""
+    held = in_memory(model, inputs, keyword_inputs)
+    if held is None:
+        return _core.load_model(_arguments.path(model, "model"), query)
+    return _core.parse_model(held[1], held[0], query)
+
+
+def in_memory(
+    model: Any, inputs: tuple[Any, ...] = (), keyword_inputs: Mapping[str, Any] | None = None
+) -> tuple[str, str] | None:
+    """The name and the JSON of a model that is not a file.
+
+    A PyTorch model is captured first, with the example inputs. No other model takes any.
+    """
     if keyword_inputs is not None and not isinstance(keyword_inputs, Mapping):
         raise Error(f"keyword_inputs is {keyword_inputs!r}", "give a dict of the model's arguments")
-    if _needs_capture(model):
+    if needs_capture(model):
         model = capture(model, *inputs, **(keyword_inputs or {}))
     elif inputs or keyword_inputs:
         raise Error(
@@ -67,14 +79,12 @@ def load(
             "leave them out, and give every option by its keyword",
         )
     if isinstance(model, Capture):
-        return _core.parse_model(model.to_json(), model.name, query)
+        return model.name, model.to_json()
     content = _arguments.as_json(model, "model")
-    if content is not None:
-        return _core.parse_model(content, "config", query)
-    return _core.load_model(_arguments.path(model, "model"), query)
+    return None if content is None else ("config", content)
 
 
-def _needs_capture(model: object) -> bool:
+def needs_capture(model: object) -> bool:
     if isinstance(model, str | os.PathLike):
         return os.fsdecode(model).endswith(".pt2")
     torch = sys.modules.get("torch")  # Whoever holds a module has imported it.

@@ -1,168 +1,143 @@
 #include <unistd.h>
 
-#include <CLI/CLI.hpp>
+#include <algorithm>
 
-#include "ridgeline/cli/command.hpp"
+#include "ridgeline/cli/parser.hpp"
 #include "ridgeline/core/file.hpp"
 #include "ridgeline/core/format.hpp"
+#include "ridgeline/core/interrupt.hpp"
 #include "ridgeline/core/log.hpp"
 #include "ridgeline/core/version.hpp"
+#include "ridgeline/research/research.hpp"
 
 namespace ridgeline::cli {
 namespace {
 
 constexpr int failure_status = 1;
 constexpr int usage_status = 2;
+constexpr int interrupted_status = 130;
 
-struct UsageError : Error {
-  using Error::Error;
-  explicit UsageError(const Error& error) : Error(error) {}
-};
+using Words = std::vector<std::string>;
 
-std::vector<Option> common_options() {
-  return {{"--format", "FORMAT", "table, markdown, csv, json or html"},
-          {"-o,--output", "FILE", "Write to this file; its extension picks the format"},
-          {"--log-level", "LEVEL", "debug, info, warning (the default) or error"},
-          {"-v,--verbose", "", "The same as --log-level info", Option::Takes::Nothing}};
-}
-
-bool is_number_like(const std::string& word) {
-  const std::size_t first = word.starts_with('-') ? 1 : 0;
-  return word.size() > first && std::isdigit(static_cast<unsigned char>(word[first])) != 0 &&
-         word.find_first_not_of("0123456789kKmM.,-") == std::string::npos;
-}
-
-// Gives flags their canonical spelling, and joins a list of counts into one word, so that MODEL
-// may follow it. Throws for a flag that no option has.
-std::vector<std::string> normalised(std::span<char*> words, const std::vector<Option>& options) {
-  std::vector<std::string> known{"--help", "--version"};
-  for (const Option& option : options)
-    known.push_back(option.name.substr(option.name.find(',') + 1));
-  std::vector<std::string> result;
-  bool flags_ended = false;
-  for (std::size_t i = 0; i < words.size(); ++i) {
-    std::string word = words[i];
-    flags_ended |= word == "--";
-    if (!flags_ended && word.starts_with("--")) {
-      const std::string flag = canonical_name(word.substr(0, word.find('=')));
-      if (std::ranges::find(known, flag) == known.end()) {
-        throw UsageError(fmt::format("there is no option {}", flag),
-                         did_you_mean(flag, known) + "see --help");
-      }
-      word.replace(0, flag.size(), flag);
-      const auto option = std::ranges::find(options, flag, &Option::name);
-      if (option != options.end() && option->takes == Option::Takes::Counts) {
-        while (i + 1 < words.size() && is_number_like(words[i + 1])) {
-          word += fmt::format("{}{}",
-                              !contains(word, "=")  ? "="
-                              : word.ends_with(',') ? ""
-                                                    : ",",
-                              words[++i]);
-        }
-      }
-    }
-    result.push_back(std::move(word));
-  }
-  return result;
-}
-
-void declare(CLI::App& app, const Option& option, std::vector<std::string>& values) {
-  if (option.takes == Option::Takes::Nothing) {
-    app.add_flag_callback(option.name, [&values] { values.emplace_back(); }, option.help);
-    return;
-  }
-  const auto keep = [&values](const CLI::results_t& results) {
-    values = results;
-    return true;
-  };
-  CLI::Option* declared = app.add_option(option.name, CLI::callback_t(keep), option.help);
-  declared->type_name(option.value_name)->required(option.required);
-  if (option.name.starts_with('-')) declared->take_all();
-}
-
-void apply_common_options(Arguments& arguments) {
-  const std::vector<std::string> levels{"debug", "info", "warning", "error"};
-  if (arguments.has("-v,--verbose")) set_log_level(LogLevel::Info);
-  if (arguments.has("--log-level")) {
-    const auto level = std::ranges::find(levels, canonical_name(arguments.text("--log-level")));
-    if (level == levels.end()) {
-      throw UsageError(fmt::format("'{}' is not a log level", arguments.text("--log-level")),
-                       "choose from " + join(levels));
-    }
-    set_log_level(static_cast<LogLevel>(level - levels.begin()));
-  }
-  try {
-    arguments.format = arguments.has("--format") ? parse_output_format(arguments.text("--format"))
-                                                 : output_format_of(arguments.text("-o,--output"));
-  } catch (const Error& error) {
-    throw UsageError(error);
-  }
-  arguments.colour = !arguments.has("-o,--output") && wants_colour(STDOUT_FILENO);
-}
-
-void print(const std::string& text) {
+int print(const std::string& text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
     throw Error("cannot write to standard output", "check where it is sent");
   }
+  return 0;
 }
 
-// Writing the result over one of the command's own inputs would lose that input.
-void write_result(const Arguments& arguments, const std::string& result) {
-  const std::string path = arguments.text("-o,--output");
+std::string overview(const std::vector<Command>& commands) {
+  std::string text =
+      "Ridgeline: what a model is, what it costs, and where it should run.\nUsage: ridgeline "
+      "COMMAND [OPTIONS]\n\n";
+  for (const Command& command : commands)
+    text += fmt::format("  {:<12}{}\n", command.name, command.help);
+  return text +
+         "\n'ridgeline COMMAND --help' lists a command's options. --version prints the "
+         "version.\n\nExample:\n  ridgeline " +
+         commands[0].example + "\n";
+}
+
+// Checked before the work begins. Writing over one of the command's own inputs would lose it.
+void check_output(const Arguments& arguments, const std::string& path) {
   for (const auto& [name, values] : arguments.values) {
-    if ((name != "MODEL" && name != "--device") || values.empty()) continue;
-    if (same_file(values.back(), path) || same_file(values.back() + "/config.json", path)) {
-      throw Error(fmt::format("-o names {}, which is an input", path), "write to another file");
+    for (const std::string& value : values) {
+      if (name != "--output" &&
+          (same_file(value, path) || same_file(value + "/config.json", path) ||
+           same_file(value + "/plan.json", path)))
+        throw Error(fmt::format("-o names {}, which is an input", path), "write to another file");
     }
   }
-  write_file(path, result);
+  if (!path_exists(path)) const AtomicFile trial(path);
 }
 
-void run(std::span<char*> words) {
-  std::vector<Command> commands{analyze_command(), inspect_command(), devices_command()};
-  CLI::App app("Ridgeline: what a model is, what it costs, and where it should run.", "ridgeline");
-  const std::string version_line = fmt::format("ridgeline {}", version());
-  app.set_version_flag("--version", version_line);
-  std::vector<std::string> names;
-  for (const Command& command : commands)
-    names.push_back(app.add_subcommand(command.name, command.help)->get_name());
-
-  // Only the command that was asked for has its options declared.
-  const auto named = std::ranges::find_if(
-      words, [&](const char* word) { return std::ranges::count(names, word) > 0; });
-  if (named == words.end() && (words.empty() || words[0][0] != '-')) {
-    throw UsageError(
-        words.empty() ? "no command is given" : fmt::format("there is no command '{}'", words[0]),
-        fmt::format("{}choose from {}, or see --help",
-                    words.empty() ? "" : did_you_mean(words[0], names), join(names)));
-  }
-  const Command* command =
-      named == words.end() ? nullptr : &*std::ranges::find(commands, *named, &Command::name);
-  std::vector<Option> options;
-  Arguments arguments;
-  if (command != nullptr) {
-    std::rotate(words.begin(), named, named + 1);
-    options = command->options;
-    for (const Option& option : common_options()) options.push_back(option);
-    CLI::App& subcommand = *app.get_subcommand(command->name);
-    subcommand.set_version_flag("--version", version_line);
-    for (const Option& option : options) declare(subcommand, option, arguments.values[option.name]);
-  }
+OutputFormat format_of(const Arguments& arguments, OutputFormat usual) {
   try {
-    std::vector<std::string> reversed = normalised(words, options);
-    std::ranges::reverse(reversed);
-    app.parse(reversed);
-  } catch (const CLI::CallForHelp&) {
-    return print(app.help());
-  } catch (const CLI::CallForVersion&) {
-    return print(version_line + "\n");
-  } catch (const CLI::ParseError& error) {
-    throw UsageError(error.what(), "see --help");
+    return arguments.has("--format") ? parse_output_format(arguments.text("--format")) : usual;
+  } catch (const Error& error) {
+    throw UsageError(error.what(), error.remedy());
   }
-  if (command == nullptr) throw UsageError("no command is given", "choose from " + join(names));
-  apply_common_options(arguments);
-  const std::string result = command->run(arguments);
-  arguments.has("-o,--output") ? write_result(arguments, result) : print(result);
+}
+
+int run_command(const Command& command, const std::string& program, const Words& words) {
+  const auto [arguments, text] = parse(command, program, words);
+  if (!text.empty()) return print(text);
+  apply_log_options(arguments);
+  const std::string path =
+      command.output == Command::Output::Folder ? "" : arguments.text("--output");
+  const bool keeps_file = command.output == Command::Output::File;
+  const OutputFormat by_name =
+      output_format_of(path, keeps_file ? OutputFormat::Json : OutputFormat::Table);
+  const OutputFormat format = format_of(arguments, keeps_file ? OutputFormat::Table : by_name);
+  if (!path.empty()) check_output(arguments, path);
+
+  const Outcome outcome = command.run(arguments);
+  for (const std::string& warning : outcome.warnings) log(LogLevel::Warning, warning);
+  if (!path.empty()) {
+    const InterruptScope finishing;
+    write_file(path, outcome.render(keeps_file ? by_name : format, false));
+  }
+  if (path.empty() || keeps_file) print(outcome.render(format, wants_colour(STDOUT_FILENO)));
+  const bool shown = path.empty() && format == OutputFormat::Table &&
+                     outcome.status == Outcome::Status::Infeasible;
+  if (!outcome.reason.empty() && !shown) log(LogLevel::Error, outcome.reason);
+  return static_cast<int>(outcome.status);
+}
+
+// Takes out the first word that is neither a flag nor the value of one that every command has.
+std::optional<std::string> take_name(Words& words) {
+  for (auto word = words.begin(); word != words.end(); ++word) {
+    const std::string flag = canonical_name(*word);
+    if (word + 1 != words.end() &&
+        (flag == "-o" || flag == "--output" || flag == "--format" || flag == "--log-level")) {
+      ++word;
+    } else if (!word->starts_with('-')) {
+      std::string name = *word;
+      words.erase(word);
+      return name;
+    }
+  }
+  return std::nullopt;
+}
+
+int run_research(const Command& research, Words words) {
+  const auto name = take_name(words);
+  if (!name) return run_command(research, "ridgeline research", words);
+  if (const auto wanted = take_name(words)) {
+    const ResearchModule module = find_module(*name);
+    const Command& command = module.command(*wanted);
+    return run_command(command, fmt::format("ridgeline research {} {}", module.name, command.name),
+                       words);
+  }
+  std::erase_if(words, [](const std::string& word) { return word == "--help" || word == "-h"; });
+  words.push_back(*name);
+  return run_command(research, "ridgeline research", words);
+}
+
+int run(Words words) {
+  std::vector<Command> commands = core_commands();
+  commands.push_back(research_command());
+  Words names;
+  for (const Command& command : commands) names.push_back(command.name);
+  // Options may come first, so a word that is a command's name is taken for it.
+  auto named = std::ranges::find_first_of(words, names);
+  if (named != words.end() && !words[0].starts_with('-') && named != words.begin())
+    named = words.end();
+  if (named != words.end()) {
+    const Command& command = *std::ranges::find(commands, *named, &Command::name);
+    words.erase(named);
+    return command.name == "research" ? run_research(command, words)
+                                      : run_command(command, "ridgeline " + command.name, words);
+  }
+  if (!words.empty() && words[0] == "--version")
+    return print(fmt::format("ridgeline {}\n", version()));
+  if (!words.empty() && (words[0] == "--help" || words[0] == "-h" || words[0] == "help"))
+    return print(overview(commands));
+  const auto wanted = take_name(words);
+  throw UsageError(
+      wanted ? fmt::format("there is no command '{}'", *wanted) : "no command is given",
+      fmt::format("{}choose from {}, or see --help", wanted ? did_you_mean(*wanted, names) : "",
+                  join(names)));
 }
 
 int report(std::string_view cause, std::string_view remedy, int status) {
@@ -177,12 +152,16 @@ int report(std::string_view cause, std::string_view remedy, int status) {
 int main(int argc, char** argv) {
   using namespace ridgeline::cli;
   try {
-    run({argv + 1, argv + argc});
-    return 0;
-  } catch (const UsageError& error) {
+    return run({argv + 1, argv + argc});
+  } catch (const ridgeline::UsageError& error) {
     return report(error.what(), error.remedy(), usage_status);
+  } catch (const ridgeline::Interrupted& error) {
+    return report(error.what(), error.remedy(), interrupted_status);
   } catch (const ridgeline::Error& error) {
     return report(error.what(), error.remedy(), failure_status);
+  } catch (const std::bad_alloc&) {
+    return report("there is not enough memory", "give a smaller input, or free some",
+                  failure_status);
   } catch (const std::exception& error) {
     return report(error.what(), "this was not foreseen; please report it with the command line",
                   failure_status);

@@ -1,5 +1,6 @@
 #include "ridgeline/core/json.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -180,6 +181,39 @@ double Json::number() const {
 double Json::positive_number() const {
   if (!is_number() || number() <= 0) throw unexpected("a number above 0");
   return number();
+}
+
+double Json::between(double least, double most) const {
+  if (!is_number() || !(number() >= least && number() <= most))
+    throw unexpected(fmt::format("a number from {} to {}", least, most));
+  return number();
+}
+
+std::vector<std::string> Json::texts() const {
+  std::vector<std::string> result;
+  for (const Json& item : items()) result.push_back(item.text());
+  return result;
+}
+
+void Json::allow_only(std::string_view keys) const {
+  const auto allowed = split(keys, ' ');
+  for (const auto& [key, value] : members()) {
+    if (std::ranges::count(allowed, key) > 0) continue;
+    const std::vector<std::string> known(allowed.begin(), allowed.end());
+    throw value.error("is not a known key",
+                      fmt::format("{}the keys here are {}", did_you_mean(key, known), join(known)));
+  }
+}
+
+void Json::require_schema(std::string_view schema) const {
+  if (!is_object()) throw unexpected(fmt::format("a {} object", schema));
+  const Json given = (*this)["schema"];
+  if (!given.exists() || (given.is_text() && canonical_name(given.text()) == schema)) return;
+  const bool newer =
+      given.is_text() && given.text().starts_with(schema.substr(0, schema.find('/') + 1));
+  throw given.error(fmt::format("is {}, not \"{}\"", given.dump().substr(0, 60), schema),
+                    newer ? "a later version of Ridgeline wrote it; upgrade"
+                          : "check that this is the right file");
 }
 
 bool Json::flag() const {

@@ -43,8 +43,17 @@ class Json {
   Count count(Count least = 1) const;
   double number() const;
   double positive_number() const;
+  double between(double least, double most) const;
   bool flag() const;
   const std::string& text() const;
+
+  /// Of a list; none if this is absent or null.
+  std::vector<std::string> texts() const;
+
+  /// Throws for a member that is not among the space-separated `keys`.
+  void allow_only(std::string_view keys) const;
+  /// Throws unless this is an object whose "schema", if it has one, is `schema`.
+  void require_schema(std::string_view schema) const;
 
   /// These give `fallback` for a value that is absent or null.
   bool flag_or(bool fallback) const { return *this ? flag() : fallback; }

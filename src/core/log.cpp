@@ -14,6 +14,8 @@ std::atomic<LogLevel> log_threshold = LogLevel::Warning;
 
 void set_log_level(LogLevel level) { log_threshold = level; }
 
+LogLevel log_level() { return log_threshold; }
+
 bool wants_colour(int descriptor) {
   return isatty(descriptor) != 0 && environment("NO_COLOR").empty() &&
          environment("TERM") != "dumb";

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -27,6 +28,9 @@ std::string replace_all(std::string text, std::string_view from, std::string_vie
 
 /// `text` with control characters and broken UTF-8 written as `\xNN`, so that it is safe to print.
 std::string printable(std::string_view text);
+
+/// The number that the whole of `text` spells, whatever the locale.
+std::optional<double> parse_number(std::string_view text);
 
 /// The value of an environment variable; empty if it is not set.
 std::string environment(const char* name);

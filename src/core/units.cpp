@@ -34,6 +34,12 @@ std::string format_time(double milliseconds) {
   return scaled(milliseconds * 1e6, 1000, {"n", "u", "m", ""}, "s");
 }
 
+std::string format_energy(double millijoules) {
+  if (millijoules >= 999.5) return format_si(millijoules / 1000, "J");
+  return millijoules < 0.9995 ? format_number(millijoules * 1000) + " uJ"
+                              : format_number(millijoules) + " mJ";
+}
+
 std::string format_exact(Count count) {
   std::string digits = std::to_string(count.value());
   for (std::size_t at = digits.size(); at > 3; at -= 3) digits.insert(at - 3, ",");

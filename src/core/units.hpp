@@ -16,6 +16,9 @@ std::string format_bytes(Count bytes);
 /// Three digits in ns, us, ms or s.
 std::string format_time(double milliseconds);
 
+/// Three digits with a decimal prefix: "37.4 mJ".
+std::string format_energy(double millijoules);
+
 /// Every digit, in groups: "8,030,261,248".
 std::string format_exact(Count count);
 

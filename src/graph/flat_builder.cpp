@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 
 namespace ridgeline {
 namespace {
@@ -180,11 +181,11 @@ void FlatBuilder::add(Node node) {
 
 Graph FlatBuilder::finish() {
   std::vector<bool> used(graph_.tensors.size());
-  for (auto node = graph_.nodes.rbegin(); node != graph_.nodes.rend(); ++node) {
-    if (node->op == Op::Constant &&
-        std::ranges::none_of(node->outputs, [&](TensorId id) { return used[id]; }))
+  for (const Node& node : std::views::reverse(graph_.nodes)) {
+    if (node.op == Op::Constant &&
+        std::ranges::none_of(node.outputs, [&](TensorId id) { return used[id]; }))
       continue;
-    for (const TensorId id : node->inputs) used[id] = used[graph_.storage_of(id)] = true;
+    for (const TensorId id : node.inputs) used[id] = used[graph_.storage_of(id)] = true;
   }
   for (TensorId id = 0; id < graph_.tensors.size(); ++id) {
     Tensor& tensor = graph_.tensors[id];

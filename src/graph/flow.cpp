@@ -1,6 +1,7 @@
 #include "ridgeline/graph/flow.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 namespace ridgeline {
 namespace {
@@ -12,11 +13,11 @@ constexpr int longest_chain = 24;
 
 std::vector<bool> multiplied_later(const Graph& graph) {
   std::vector<bool> later(graph.tensors.size());
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (!is_contraction(node->op) &&
-        std::ranges::none_of(node->outputs, [&](TensorId id) { return later[id]; }))
+  for (const Node& node : std::views::reverse(graph.nodes)) {
+    if (!is_contraction(node.op) &&
+        std::ranges::none_of(node.outputs, [&](TensorId id) { return later[id]; }))
       continue;
-    for (const TensorId id : node->inputs) later[id] = true;
+    for (const TensorId id : node.inputs) later[id] = true;
   }
   return later;
 }

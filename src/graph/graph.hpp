@@ -47,12 +47,17 @@ struct Rotation {
   bool operator==(const Rotation&) const = default;
 };
 
-/// Of convolutions and pooling, along the last axis.
+/// Of convolutions and pooling, along the last axis. A slice has one only if it takes steps.
 struct Kernel {
   Count rank = 2;  ///< The number of spatial axes.
   Count size = 1;
   Count stride = 1;
   Count groups = 1;
+  /// The most along any axis.
+  Count longest_side = 1;
+  Count longest_stride = 1;
+  Count padding = 0;
+  Count dilation = 1;
   bool operator==(const Kernel&) const = default;
 };
 
@@ -65,7 +70,8 @@ struct Node {
   IdList inputs = {};
   IdList outputs = {};
   /// Multiply-adds per result element; per input element for `ConvTranspose`, and per input row
-  /// for `Recurrent`. For `Softmax`, the length of its axis; for `Embedding`, the size of a bag.
+  /// for `Recurrent`. For `Softmax`, the length of its axis; for `Embedding`, the size of a bag;
+  /// for a local response norm, its window.
   Dim depth = 0;
   /// FLOPs other than those, per result element; per input element for `Reduce` and `Select`.
   Count flops_per_element = 0;
@@ -90,7 +96,8 @@ struct Node {
 struct SourceNode {
   std::string name;
   std::string type;
-  Count bytes = 0;  ///< What it moves if it runs by itself. Set by lifting.
+  Count bytes = 0;             ///< What it moves if it runs by itself. Set by lifting.
+  std::uint32_t position = 0;  ///< Among an ONNX file's nodes, which need not be in order.
 };
 
 /// One call of a PyTorch module, as its hooks saw it.

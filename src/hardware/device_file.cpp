@@ -20,17 +20,10 @@ Error unknown_device_key(const Json& value, std::string_view key,
 
 // The limits are far beyond any real device. They catch a figure given in the wrong unit, and keep
 // every time that is derived from it finite.
-double figure_between(const Json& value, double least, double most) {
-  if (!value.is_number() || value.number() < least || value.number() > most) {
-    throw value.unexpected(fmt::format("a number from {} to {}", least, most));
-  }
-  return value.number();
-}
-
-double device_rate(const Json& value) { return figure_between(value, 1e-6, 1e8); }
+double device_rate(const Json& value) { return value.between(1e-6, 1e8); }
 
 Count device_capacity(const Json& value, double unit_bytes) {
-  return Count::round(figure_between(value, 0.001, 1e9) * unit_bytes);
+  return Count::round(value.between(0.001, 1e9) * unit_bytes);
 }
 
 // Labels are printed in tables, so they may not hold control characters.
@@ -81,11 +74,11 @@ Efficiency read_efficiency(const Json& object) {
   Efficiency efficiency;
   for (const auto& [key, value] : object.members()) {
     if (key == "compute") {
-      efficiency.compute = figure_between(value, 0.001, 1);
+      efficiency.compute = value.between(0.001, 1);
     } else if (key == "bandwidth") {
-      efficiency.bandwidth = figure_between(value, 0.001, 1);
+      efficiency.bandwidth = value.between(0.001, 1);
     } else if (key == "launch_us") {
-      efficiency.launch_us = figure_between(value, 0, 1e6);
+      efficiency.launch_us = value.between(0, 1e6);
     } else if (key == "calibrated") {
       efficiency.calibrated = value.flag();
     } else {
@@ -130,7 +123,7 @@ void set_device_field(Device& device, std::string_view key, const Json& value) {
   } else if (key == "link") {
     device.link = read_link(value);
   } else if (key == "tdp_w") {
-    device.tdp_w = value ? figure_between(value, 0, 1e6) : 0;
+    device.tdp_w = value ? value.between(0, 1e6) : 0;
   } else if (key == "compute_units") {
     device.compute_units = value.count_or(0, 0);
   } else if (key == "efficiency") {

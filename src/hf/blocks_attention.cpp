@@ -31,8 +31,8 @@ TensorId add_cache(Builder& b, const Attention& attention) {
   return id;
 }
 
-TensorId attend(Builder& b, std::string_view row, Op op, Attention attention,
-                std::vector<TensorId> inputs, TensorId result) {
+TensorId attend(Builder& b, std::string_view row, Op op, Attention attention, IdList inputs,
+                TensorId result) {
   attention.cache_dtype = b.dtype();
   Node node{.op = op, .inputs = std::move(inputs), .outputs = {result}, .detail = attention};
   if (attention.cache == CacheUse::Append) node.outputs.push_back(add_cache(b, attention));

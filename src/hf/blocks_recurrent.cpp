@@ -31,7 +31,7 @@ class Mixer {
   }
 
   // The state holds `depth` elements for each of the `width` outputs.
-  TensorId scan(std::vector<TensorId> inputs, Dim width, Count depth, Count flops_per_state) const {
+  TensorId scan(IdList inputs, Dim width, Count depth, Count flops_per_state) const {
     const TensorId state =
         add_state("state", {width, depth}, spec_.state_dtype.value_or(b_.dtype()));
     const TensorId y = b_.like(inputs[0], width);

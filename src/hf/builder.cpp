@@ -117,8 +117,8 @@ TensorId Builder::activate(std::string_view row, TensorId x, Function function) 
                    .flops_per_element = flops_per_element(function)});
 }
 
-TensorId Builder::elementwise(std::string_view row, Function function,
-                              std::vector<TensorId> operands, Count flops_per_element) {
+TensorId Builder::elementwise(std::string_view row, Function function, IdList operands,
+                              Count flops_per_element) {
   const TensorId result = like(operands.back());
   return add(row, {.op = Op::Elementwise,
                    .function = function,

@@ -48,7 +48,7 @@ class Builder {
                               const std::vector<std::pair<TensorId, Dim>>& tensors_and_widths);
   TensorId activate(std::string_view row, TensorId x, Function function);
   /// The result has the shape of the last operand.
-  TensorId elementwise(std::string_view row, Function function, std::vector<TensorId> operands,
+  TensorId elementwise(std::string_view row, Function function, IdList operands,
                        Count flops_per_element = 1);
   TensorId view(TensorId x, Shape shape);
   /// Sums the devices' partial results. Free on one device.

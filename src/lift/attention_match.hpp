@@ -6,6 +6,6 @@ namespace ridgeline::lifting {
 
 /// If `softmax` sits between a product of two activations and a product with a third, replaces the
 /// three and what lies between them by one `Attention` node.
-void fuse_attention(Rewriter& rewriter, NodeId softmax);
+void fuse_attention(Rewriter& g, NodeId softmax);
 
 }  // namespace ridgeline::lifting

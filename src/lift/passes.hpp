@@ -5,17 +5,17 @@
 namespace ridgeline::lifting {
 
 /// Dequantise, op, quantise becomes the op on narrow tensors; rescaling joins an integer product.
-void lift_quantization(Rewriter& rewriter);
+void lift_quantization(Rewriter& g);
 /// A weight added to a product's result becomes its bias.
-void lift_biases(Rewriter& rewriter);
-void lift_norms(Rewriter& rewriter);
-void lift_rope(Rewriter& rewriter);
+void lift_biases(Rewriter& g);
+void lift_norms(Rewriter& g);
+void lift_rope(Rewriter& g);
 /// Finds decomposed attention, then gives every attention its heads, mask and cache.
-void lift_attention(Rewriter& rewriter);
+void lift_attention(Rewriter& g);
 /// Also joins an activation to the product that it gates.
-void lift_activations(Rewriter& rewriter);
+void lift_activations(Rewriter& g);
 /// Q, K and V become one projection, as do gate and up; the RoPE and norms of Q and K pair up.
-void merge_projections(Rewriter& rewriter);
+void merge_projections(Rewriter& g);
 
 /// Marks the nodes, and unmarks as parameters the weights, that only make masks and RoPE tables.
 void mark_auxiliary(Graph& graph);

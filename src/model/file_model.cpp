@@ -77,7 +77,7 @@ Model finish_flat_model(Graph graph, const Location& location, const Query& quer
     model.inputs.push_back(
         fmt::format("{} {}", graph.tensors[id].name, describe(graph.tensors[id].shape)));
   }
-  if (query.source_nodes) model.source_graph = graph;
+  if (query.source_nodes || query.for_placement) model.source_graph = graph;
   model.graph = lift(std::move(graph));
   return model;
 }

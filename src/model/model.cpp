@@ -2,6 +2,7 @@
 
 #include "ridgeline/core/file.hpp"
 #include "ridgeline/core/format.hpp"
+#include "ridgeline/core/hash.hpp"
 #include "ridgeline/core/log.hpp"
 #include "ridgeline/graph/precision.hpp"
 #include "ridgeline/model/config_model.hpp"
@@ -35,6 +36,7 @@ Model read_content(std::string_view content, const Location& location, const Que
 
 Model read_model(std::string_view content, const Location& location, const Query& query) {
   Model model = read_content(content, location, query);
+  if (query.for_placement) model.hash = hash_of(content);
   for (Graph* graph : {&model.graph, model.source_graph ? &*model.source_graph : nullptr}) {
     if (graph != nullptr && !query.weight_dtype.empty())
       set_weight_dtype(*graph, query.weight_dtype);
@@ -50,7 +52,9 @@ Model read_model(std::string_view content, const Location& location, const Query
 
 Model load_model(const std::string& source, const Query& query) {
   const Location location = locate(source, query.file);
-  return read_model(MappedFile(location.path).bytes(), location, query);
+  Model model = read_model(MappedFile(location.path, query.for_placement).bytes(), location, query);
+  if (is_file(location.path)) model.path = location.path;
+  return model;
 }
 
 Model parse_model(std::string_view content, const std::string& name, const Query& query) {

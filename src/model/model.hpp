@@ -25,7 +25,8 @@ struct Query {
   /// For an ONNX file: the shapes of inputs, and the sizes of named dimensions.
   std::vector<std::pair<std::string, std::vector<Count>>> shapes = {};
   std::vector<std::pair<std::string, Count>> dims = {};
-  bool source_nodes = false;  ///< Keep the graph as the file has it, beside the lifted one.
+  bool source_nodes = false;   ///< Keep the graph as the file has it, beside the lifted one.
+  bool for_placement = false;  ///< The same where there is one, and take the file's hash.
 };
 
 /// A graph, and the step that it is asked about.
@@ -35,6 +36,8 @@ struct Model {
   std::optional<Graph> source_graph = std::nullopt;
   /// As in "input_ids [1, 128]", for a model whose inputs have fixed shapes.
   std::vector<std::string> inputs = {};
+  std::string path = {};  ///< Empty for content held in memory.
+  std::string hash = {};  ///< Only with `Query::for_placement`.
 };
 
 /// `source` is a file, a folder or a Hub id. A file's content decides how it is read.

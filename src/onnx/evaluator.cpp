@@ -172,8 +172,11 @@ std::vector<Value> Evaluator::run(Scope& scope) {
 }
 
 void Evaluator::evaluate(const NodeProto& node, Scope& scope) {
-  if (scope.depth == 0)
+  if (scope.depth == 0) {
     source_ = builder_.add_source(std::string(label_of(node)), std::string(node.op_type));
+    builder_.graph().sources.back().position =
+        static_cast<std::uint32_t>(&node - scope.graph.nodes.data());
+  }
   std::vector<const Value*> inputs;
   inputs.reserve(node.inputs.size());
   for (const auto name : node.inputs) inputs.push_back(name.empty() ? nullptr : scope.find(name));

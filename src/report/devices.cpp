@@ -1,8 +1,8 @@
 #include "ridgeline/report/devices.hpp"
 
 #include "ridgeline/core/format.hpp"
+#include "ridgeline/core/json_output.hpp"
 #include "ridgeline/core/units.hpp"
-#include "ridgeline/report/json_output.hpp"
 
 namespace ridgeline {
 namespace {

@@ -11,6 +11,7 @@ namespace {
 
 constexpr std::size_t screen_width = 120;
 constexpr std::size_t gap = 2;
+constexpr std::array format_names{"table", "markdown", "csv", "json", "html"};
 
 bool starts_character(char byte) { return (static_cast<unsigned char>(byte) & 0xc0U) != 0x80; }
 
@@ -138,8 +139,12 @@ std::string csv_line(const std::vector<std::string>& cells, const Section& secti
 
 }  // namespace
 
+std::string_view name_of(OutputFormat format) {
+  return format_names[static_cast<std::size_t>(format)];
+}
+
 OutputFormat parse_output_format(std::string_view name) {
-  const std::vector<std::string> names{"table", "markdown", "csv", "json", "html"};
+  const std::vector<std::string> names(format_names.begin(), format_names.end());
   const std::string wanted = canonical_name(name);
   const auto found = std::ranges::find(names, wanted == "md" ? "markdown" : wanted);
   if (found != names.end()) return static_cast<OutputFormat>(found - names.begin());
@@ -147,11 +152,26 @@ OutputFormat parse_output_format(std::string_view name) {
               fmt::format("{}choose from {}", did_you_mean(name, names), join(names)));
 }
 
-OutputFormat output_format_of(std::string_view path) {
+OutputFormat output_format_of(std::string_view path, OutputFormat otherwise) {
   for (const std::string extension : {"md", "markdown", "csv", "json", "html"}) {
     if (canonical_name(path).ends_with("." + extension)) return parse_output_format(extension);
   }
-  return OutputFormat::Table;
+  return otherwise;
+}
+
+Section first_rows(Section section, std::size_t most) {
+  if (section.rows.size() <= most) return section;
+  const std::size_t rest = section.rows.size() - most;
+  section.rows.resize(most);
+  section.rows.emplace_back(section.columns.size())[0] = fmt::format("({} more)", rest);
+  return section;
+}
+
+Document without_empty_sections(Document document) {
+  std::erase_if(document, [](const Section& section) {
+    return section.lines.empty() && section.rows.empty();
+  });
+  return document;
 }
 
 std::string to_text(const Document& document, bool colour) {

@@ -11,8 +11,10 @@ enum class OutputFormat : std::uint8_t { Table, Markdown, Csv, Json, Html };
 
 OutputFormat parse_output_format(std::string_view name);
 
-/// The format that a file's extension stands for; `Table` for any other.
-OutputFormat output_format_of(std::string_view path);
+std::string_view name_of(OutputFormat format);
+
+/// The format that a file's extension stands for; `otherwise` for any other.
+OutputFormat output_format_of(std::string_view path, OutputFormat otherwise = OutputFormat::Table);
 
 struct Column {
   std::string title;
@@ -29,6 +31,10 @@ struct Section {
 };
 
 using Document = std::vector<Section>;
+
+/// The section with at most `most` rows, and one more that counts the rest.
+Section first_rows(Section section, std::size_t most);
+Document without_empty_sections(Document document);
 
 /// Aligned text within 120 columns. The widest text column is shortened if need be.
 std::string to_text(const Document& document, bool colour = false);

@@ -179,10 +179,7 @@ std::string render(const Inspection& inspection, OutputFormat format, bool colou
                      modules_section(profile.structure),
                      {.title = "Warnings", .lines = inspection.graph.info.warnings}});
   }
-  std::erase_if(document, [](const Section& section) {
-    return section.lines.empty() && section.rows.empty();
-  });
-  return render(document, format, colour);
+  return render(without_empty_sections(std::move(document)), format, colour);
 }
 
 }  // namespace ridgeline

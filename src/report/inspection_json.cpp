@@ -1,5 +1,5 @@
+#include "ridgeline/core/json_output.hpp"
 #include "ridgeline/report/inspection.hpp"
-#include "ridgeline/report/json_output.hpp"
 
 namespace ridgeline {
 namespace {

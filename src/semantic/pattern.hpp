@@ -30,6 +30,9 @@ class Evidence {
   double trust_ = 1;
 };
 
+/// The kinds of hint that the planner acts on.
+enum class Advice : std::uint8_t { Other, RunSideBySide, LargerBatch };
+
 /// Advice, with its price where it has one. Equal hints of several matches are summed.
 struct Hint {
   /// "{n}" stands for the number of matches, "{s}" for a plural's ending, and "{bytes}" and
@@ -42,6 +45,7 @@ struct Hint {
   /// Whether a placement must keep each match's nodes on one device.
   bool keep_together = false;
   Count matches = 1;
+  Advice advice = Advice::Other;
 
   /// The text with those filled in.
   std::string sentence() const;

@@ -66,7 +66,8 @@ std::optional<Match> match_encoder(const Scene& scene, Modality modality) {
     advise(
         match,
         {.text = "the towers are independent and can run side by side, which hides up to {flops}",
-         .flops = min(others, tower.flops)});
+         .flops = min(others, tower.flops),
+         .advice = Advice::RunSideBySide});
   }
   return match;
 }

@@ -41,7 +41,8 @@ std::optional<Hint> weight_traffic_advice(const Scene& scene) {
   return Hint{.text =
                   "weights are most of the traffic: at 8 bits this step would read {bytes} less, "
                   "and a larger batch shares them",
-              .bytes = saved};
+              .bytes = saved,
+              .advice = Advice::LargerBatch};
 }
 
 }  // namespace

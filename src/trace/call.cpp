@@ -38,6 +38,14 @@ Count Call::last_of(std::string_view name, Count fallback) const {
   return items.empty() ? fallback : items.back().count();
 }
 
+Count Call::largest_of(std::string_view name, Count least) const {
+  const Json given = value(name);
+  for (const Json& item : given.is_list() ? given.items() : std::vector{given}) {
+    if (item.is_number()) least = max(least, item.count(0));
+  }
+  return least;
+}
+
 std::vector<TensorId> Call::tensors(std::string_view names) const {
   std::vector<TensorId> found;
   for (const std::string_view name : split(names, ' ')) {
@@ -69,7 +77,7 @@ Count Call::dim(TensorId id, std::int64_t axis) const {
   return builder[id].shape[static_cast<std::size_t>(axis < 0 ? axis + rank(id) : axis)].size;
 }
 
-Node& Call::emit(Op op, Function with, std::vector<TensorId> inputs) {
+Node& Call::emit(Op op, Function with, IdList inputs) {
   if (op != Op::Opaque && outputs.empty()) throw malformed("has no outputs");
   if (op != Op::Opaque && op != Op::Constant && op != Op::Elementwise && inputs.empty())
     throw malformed("reads no tensor");

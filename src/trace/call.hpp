@@ -28,6 +28,7 @@ class Call {
   Json value(std::string_view name) const;
   /// The last of a list of numbers, or a single one.
   Count last_of(std::string_view name, Count fallback) const;
+  Count largest_of(std::string_view name, Count least) const;
   /// Those of the named arguments that are tensors, in the order of the space-separated `names`.
   std::vector<TensorId> tensors(std::string_view names) const;
   /// Every tensor that it reads.
@@ -41,7 +42,7 @@ class Call {
   Count dim(TensorId id, std::int64_t axis) const;
 
   /// Adds a node that gives all of the op's outputs.
-  Node& emit(Op op, Function with, std::vector<TensorId> inputs);
+  Node& emit(Op op, Function with, IdList inputs);
   /// The same with the rule's function, reading every tensor.
   Node& emit(Op op) { return emit(op, function, tensors()); }
 

@@ -50,7 +50,10 @@ void convolve(Call& call, bool transposed) {
   node.detail = Kernel{.rank = call.rank(weight) - 2,
                        .size = call.dim(weight, -1),
                        .stride = call.last_of("stride", call.last_of("stride_w", 1)),
-                       .groups = call.last_of("groups", 1)};
+                       .groups = call.last_of("groups", 1),
+                       .longest_side = max(call.dim(weight, 2), call.dim(weight, -1)),
+                       .padding = call.largest_of("padding", 0),
+                       .dilation = call.largest_of("dilation", 1)};
 }
 void convolution(Call& call) { convolve(call, call.value("transposed").flag_or(false)); }
 void transposed_convolution(Call& call) { convolve(call, true); }

@@ -218,7 +218,8 @@ void slice(Call& call) {
   } else {
     result.low = std::make_shared<Value>(make_tensor(least, result.dtype));
   }
-  call.emit(Op::View, Function::Slice, {0});
+  Node& node = call.emit(Op::View, Function::Slice, {0});
+  if (std::ranges::count(steps, 1) != std::ssize(steps)) node.detail = Kernel{};
 }
 
 void pad(Call& call) {

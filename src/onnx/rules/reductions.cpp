@@ -97,6 +97,7 @@ void batch_norm(Call& call) {
 void same_shape_norm(Call& call) {
   call.out(call.dims(0));
   emit_norm(call, {1, 2});
+  if (call.is("LRN")) call.emitted.back().node.depth = call.positive("size", 1);
 }
 
 void quantized_layer_norm(Call& call) {

@@ -31,7 +31,17 @@ class Window {
   const Dims& sizes() const { return sizes_; }
   std::int64_t volume() const { return product(kernel_); }
   Kernel describe(std::int64_t groups) const {
-    return {sizes_.size(), kernel_.back(), strides_.back(), groups};
+    std::int64_t padding = std::max<std::int64_t>(std::ranges::max(pads_), 0);
+    for (std::size_t i = 0; pads_to_same() && i < kernel_.size(); ++i)
+      padding = std::max(padding, reach(i) / 2);
+    return {sizes_.size(),
+            kernel_.back(),
+            strides_.back(),
+            groups,
+            std::ranges::max(kernel_),
+            std::ranges::max(strides_),
+            padding,
+            std::ranges::max(dilations_)};
   }
 
   Dims shape(std::int64_t channels, const Dims& sizes) const {

@@ -7,7 +7,7 @@ import pytest
 
 @pytest.fixture(scope="session")
 def examples():
-    return Path(__file__).parents[2] / "examples"
+    return Path(__file__).parents[1] / "examples"
 
 
 @pytest.fixture(scope="session")

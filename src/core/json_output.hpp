@@ -1,7 +1,8 @@
-// For the report's source files only: it brings in the whole JSON library.
+// For source files only: it brings in the whole JSON library.
 #pragma once
 
 #include <nlohmann/json.hpp>
+#include <optional>
 
 #include "ridgeline/core/count.hpp"
 
@@ -10,6 +11,11 @@ namespace ridgeline {
 using JsonOutput = nlohmann::ordered_json;
 
 inline void to_json(JsonOutput& json, Count count) { json = count.value(); }
+
+template <typename T>
+JsonOutput nullable(const std::optional<T>& value) {
+  return value ? JsonOutput(*value) : JsonOutput();
+}
 
 /// Names in a model's file need not be valid UTF-8.
 inline std::string json_text(const JsonOutput& json) {

@@ -1,0 +1,2 @@
+include(${CMAKE_CURRENT_LIST_DIR}/ridgeline-targets.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/ridgeline-module.cmake)

@@ -1,0 +1,1 @@
+ridgeline_add_module(axonn axonn.cpp module.cpp smt.cpp)

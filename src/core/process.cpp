@@ -1,0 +1,167 @@
+#include "ridgeline/core/process.hpp"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <chrono>
+#include <csignal>
+#include <cstring>
+#include <filesystem>
+
+#include "ridgeline/core/file.hpp"
+#include "ridgeline/core/format.hpp"
+
+namespace ridgeline {
+namespace {
+
+constexpr std::size_t kept_error_bytes = 4096;
+constexpr std::size_t longest_line = std::size_t{1} << 28U;
+
+std::string& chosen_python() {
+  static std::string path;
+  return path;
+}
+
+bool is_program(const std::string& path) {
+  return is_file(path) && access(path.c_str(), X_OK) == 0;
+}
+
+// Relative entries would search the current directory, and are passed over.
+std::string search_path(const std::string& name) {
+  const std::string path = environment("PATH");
+  for (const auto folder : split(path, ':')) {
+    std::string candidate = fmt::format("{}/{}", folder, name);
+    if (folder.starts_with('/') && is_program(candidate)) return candidate;
+  }
+  return "";
+}
+
+}  // namespace
+
+Process::Process(const std::vector<std::string>& arguments) {
+  const auto failure = [&](std::string_view why) {
+    return Error(fmt::format("cannot start {}: {}", arguments[0], why),
+                 "check that it is installed");
+  };
+  if (!is_program(arguments[0])) throw failure("it is not a program");
+  std::vector<char*> words;
+  for (const std::string& word : arguments) words.push_back(const_cast<char*>(word.c_str()));
+  words.push_back(nullptr);
+  // A socket, unlike a pipe, can be written to without SIGPIPE.
+  std::array<int, 2> channel{-1, -1};
+  std::array<int, 2> errors{-1, -1};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, channel.data()) == 0 &&
+      pipe2(errors.data(), O_CLOEXEC) == 0) {
+    pid_ = fork();
+  }
+  if (pid_ == 0) {
+    setpgid(0, 0);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    dup2(channel[1], STDIN_FILENO);
+    dup2(channel[1], STDOUT_FILENO);
+    dup2(errors[1], STDERR_FILENO);
+    execv(words[0], words.data());
+    _exit(127);
+  }
+  const int problem = errno;
+  close(channel[1]);
+  close(errors[1]);
+  channel_ = channel[0];
+  error_pipe_ = errors[0];
+  if (pid_ > 0) {
+    setpgid(pid_, pid_);
+    return;
+  }
+  close(channel_);
+  close(error_pipe_);
+  throw failure(std::strerror(problem));
+}
+
+Process::~Process() {
+  stop();
+  close(channel_);
+  if (error_pipe_ >= 0) close(error_pipe_);
+}
+
+void Process::exchange(int timeout_ms) {
+  const auto wanted = static_cast<short>(unsent_.empty() ? POLLIN : POLLIN | POLLOUT);
+  std::array<pollfd, 2> watched{{{ended_ ? -1 : channel_, wanted, 0}, {error_pipe_, POLLIN, 0}}};
+  if (poll(watched.data(), watched.size(), timeout_ms) <= 0) return;
+  std::array<char, 65536> buffer{};
+  if (watched[1].revents != 0) {
+    const auto got = read(error_pipe_, buffer.data(), buffer.size());
+    if (got > 0) errors_.append(buffer.data(), static_cast<std::size_t>(got));
+    if (got <= 0) close(std::exchange(error_pipe_, -1));
+    errors_.erase(0, errors_.size() - std::min(errors_.size(), kept_error_bytes));
+  }
+  if ((watched[0].revents & POLLOUT) != 0) {
+    const auto sent = send(channel_, unsent_.data(), unsent_.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+    if (sent > 0) unsent_.erase(0, static_cast<std::size_t>(sent));
+  }
+  if ((watched[0].revents & (POLLIN | POLLHUP | POLLERR)) != 0) {
+    const auto got = read(channel_, buffer.data(), buffer.size());
+    if (got > 0) received_.append(buffer.data(), static_cast<std::size_t>(got));
+    ended_ = got <= 0 || received_.size() > longest_line;
+  }
+}
+
+std::optional<std::string> Process::read_line(double timeout_s) {
+  const auto start = std::chrono::steady_clock::now();
+  for (std::size_t searched = 0;; exchange(50)) {
+    check_interrupt();
+    if (const auto end = received_.find('\n', searched); end != std::string::npos) {
+      std::string line = received_.substr(0, end);
+      received_.erase(0, end + 1);
+      return line;
+    }
+    searched = received_.size();
+    const std::chrono::duration<double> waited = std::chrono::steady_clock::now() - start;
+    if (ended_ || waited.count() > timeout_s) return std::nullopt;
+  }
+}
+
+std::string Process::stop() {
+  if (pid_ <= 0) return "has ended";
+  // One that has closed its output is on its way out, and gets a moment to say why.
+  siginfo_t exited{};
+  for (int tries = 0; ended_ && tries < 100 && exited.si_pid == 0; ++tries) {
+    waitid(P_PID, static_cast<id_t>(pid_), &exited, WEXITED | WNOHANG | WNOWAIT);
+    exchange(exited.si_pid == 0 ? 10 : 0);
+  }
+  kill(-pid_, SIGKILL);
+  int status = 0;
+  waitpid(std::exchange(pid_, -1), &status, 0);
+  return WIFEXITED(status) ? fmt::format("exited with status {}", WEXITSTATUS(status))
+                           : fmt::format("was killed ({})", strsignal(WTERMSIG(status)));
+}
+
+std::string library_folder() {
+  Dl_info info{};
+  dladdr(&kept_error_bytes, &info);
+  std::error_code missing;
+  return std::filesystem::canonical(info.dli_fname, missing).parent_path().string();
+}
+
+void set_python(std::string path) { chosen_python() = std::move(path); }
+
+std::string find_python() {
+  const std::string named = environment("RIDGELINE_PYTHON");
+  if (!named.empty()) return contains(named, "/") ? named : search_path(named);
+  if (!chosen_python().empty()) return chosen_python();
+  const std::string own = folder_of(library_folder()) + "/venv/bin/python";
+  return is_program(own) ? own : search_path("python3");
+}
+
+std::string find_program(const std::string& name) {
+  const std::string python = find_python();
+  const std::string beside = folder_of(python) + "/" + name;
+  return !python.empty() && is_program(beside) ? beside : search_path(name);
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ridgeline/core/interrupt.hpp"
+
+namespace ridgeline {
+
+/// A child that is talked to in lines. It starts without a shell, and it and its own children are
+/// killed when this object goes.
+class Process {
+ public:
+  explicit Process(const std::vector<std::string>& arguments);
+  ~Process();
+  Process(const Process&) = delete;
+  Process& operator=(const Process&) = delete;
+
+  /// Queues text for its standard input, which `read_line` sends on.
+  void write(std::string_view text) { unsent_ += text; }
+  /// Nothing if its output has ended, or if `timeout_s` has passed.
+  std::optional<std::string> read_line(double timeout_s);
+  bool has_ended() const { return ended_; }
+
+  /// Ends it if it runs, and says how it went: "exited with status 1", "was killed by ...".
+  std::string stop();
+  /// The last of what it wrote to standard error.
+  const std::string& errors() const { return errors_; }
+
+ private:
+  void exchange(int timeout_ms);
+
+  InterruptScope interrupts_;
+  int pid_ = -1;
+  int channel_ = -1;
+  int error_pipe_ = -1;
+  bool ended_ = false;
+  std::string unsent_;
+  std::string received_;
+  std::string errors_;
+};
+
+/// The folder of the Ridgeline library.
+std::string library_folder();
+
+/// The interpreter for workers: that of `set_python`, RIDGELINE_PYTHON, the environment that
+/// `scripts/test` makes, or python3 on PATH. Empty if there is none.
+std::string find_python();
+void set_python(std::string path);
+
+/// A program on PATH or beside that interpreter; empty if there is none.
+std::string find_program(const std::string& name);
+
+}  // namespace ridgeline

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "ridgeline/core/json.hpp"
+#include "ridgeline/hardware/device.hpp"
+
+namespace ridgeline {
+
+/// One precision that a processor can run in.
+struct Mode {
+  DType dtype = DType::Fp32;
+  double power_w = 0;  ///< Of the whole board while the processor works.
+  Efficiency efficiency;
+};
+
+/// How ONNX Runtime reaches a processor.
+struct Runtime {
+  std::string provider = "CPUExecutionProvider";
+  std::map<std::string, std::string> options = {};
+  Count threads = 0;  ///< 0 leaves it to the runtime.
+};
+
+/// A device as part of a platform.
+struct Processor {
+  std::string name;
+  std::string kind;  ///< "gpu", "cpu", "dla" or any other. A "dla" has that engine's layer limits.
+  std::string node = "local";
+  std::string memory_pool;  ///< Processors with the same one share their memory.
+  Device device;
+  std::vector<Mode> modes;       ///< In order of preference.
+  std::vector<std::string> ops;  ///< ONNX op types; empty if it runs them all.
+  Count max_fragments;           ///< 0 if there is no limit.
+  bool static_shapes = false;
+  Runtime runtime;
+};
+
+/// The way from one processor to another. Empty names stand for any.
+struct Route {
+  std::string from;
+  std::string to;
+  double latency_ms = 0;
+  double gb_per_s = 0;
+  double power_w = 0;  ///< Of the whole board during a hand-over.
+};
+
+struct Platform {
+  std::string name;
+  std::string title;
+  std::vector<Processor> processors;
+  std::vector<Route> routes;
+  std::string caveat;  ///< A warning for every estimate made on it.
+  std::vector<std::string> notes;
+  std::string document;  ///< The JSON that it was read from.
+
+  /// Throws if there is none of that name.
+  const Processor& processor(const std::string& wanted) const;
+  /// The one for this direction, or else for the other, or else for any pair.
+  const Route& route(const std::string& from, const std::string& to) const;
+};
+
+/// Reads a "ridgeline.platform/1" object.
+Platform read_platform(const Json& object);
+
+std::vector<Platform> platform_catalogue();
+
+/// A catalogue name, or the path of a platform file.
+Platform find_platform(const std::string& name_or_file);
+
+}  // namespace ridgeline

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "ridgeline/hardware/platform.hpp"
+#include "ridgeline/planner/chain.hpp"
+
+namespace ridgeline {
+
+struct PrecisionChoice {
+  /// No layer is lowered to fewer bits than this.
+  std::optional<DType> minimum = std::nullopt;
+  /// By device: the one precision it may use, in place of its first that is allowed.
+  std::vector<std::pair<std::string, DType>> fixed = {};
+};
+
+/// Whether running in `used` a layer that the model has in `own` is against `minimum`.
+bool is_too_low(DType used, DType own, std::optional<DType> minimum);
+
+/// Every layer on every processor, by the roofline. Energy is time at the platform's power.
+CostTable estimate_costs(const Chain& chain, const Platform& platform,
+                         const PrecisionChoice& precision = {});
+
+/// The power at which `processor` runs a layer in `dtype`.
+double power_of(const Processor& processor, std::optional<DType> dtype);
+
+}  // namespace ridgeline

@@ -1,0 +1,133 @@
+#include "ridgeline/planner/plan.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "ridgeline/core/format.hpp"
+#include "ridgeline/core/units.hpp"
+#include "ridgeline/planner/describe.hpp"
+#include "ridgeline/planner/edit.hpp"
+
+namespace ridgeline {
+namespace {
+
+void check_positive(std::optional<double> value, std::string_view flag) {
+  if (!value || (std::isfinite(*value) && *value > 0)) return;
+  throw Error(fmt::format("{} is {}", flag, *value), "give a number above 0");
+}
+
+double energy_of_reference(const CostTable& table) {
+  const auto gpu = std::ranges::find(table.devices, "gpu", &CostDevice::kind);
+  const Baseline reference =
+      baselines_of(table)[gpu == table.devices.end() ? 0 : gpu - table.devices.begin()];
+  if (reference.reason.starts_with("cannot run")) {
+    throw Error(fmt::format("--energy-ratio is a share of the energy on {} alone, which {}",
+                            reference.device, reference.reason),
+                "give --energy-target in its place");
+  }
+  return reference.energy_mj;
+}
+
+std::string time_basis_of(const CostTable& table) {
+  std::set<std::string_view> names;
+  for (const CostLayer& layer : table.layers) {
+    for (const auto& cost : layer.costs) {
+      if (cost) names.insert(name_of(cost->basis));
+    }
+  }
+  return join(names);
+}
+
+void add_frontier(ExecutionPlan& plan, const CostTable& table) {
+  const Frontier frontier = find_frontier(table, plan.limits.transitions);
+  for (const Assignment& assignment : frontier.plans) {
+    const Evaluation total = evaluate(table, assignment);
+    plan.frontier.push_back({total.time_ms, total.energy_mj, total.transitions});
+  }
+  plan.frontier_complete = frontier.complete;
+  if (frontier.complete) return;
+  plan.warnings.emplace_back(
+      "the frontier has too many points to list, so it is thinned and approximate; "
+      "--max-transitions makes it smaller");
+}
+
+void adopt(ExecutionPlan& plan, const CostTable& table, const Solution& solution) {
+  const std::string broken =
+      broken_limit(table, plan.limits, evaluate(table, *solution.assignment));
+  if (!broken.empty()) {
+    throw Error(
+        fmt::format("the {} solver gave a plan that is not allowed: {}", plan.solver, broken),
+        "use another solver, and report this");
+  }
+  describe_assignment(plan, table, *solution.assignment);
+  const double value = plan.limits.objective == Objective::Time ? plan.time_ms : plan.energy_mj;
+  plan.optimal = solution.proven;
+  plan.timed_out = solution.timed_out;
+  plan.bound = solution.proven ? value : solution.bound;
+  if (!plan.optimal && (plan.timed_out || plan.bound)) {
+    plan.warnings.push_back(fmt::format(
+        "the solver {}, so this is the best plan so far{}",
+        plan.timed_out ? "timed out" : "reached its cap on partial plans",
+        plan.bound
+            ? fmt::format("; none is more than {:.2g}% better", 100 * (1 - *plan.bound / value))
+            : ""));
+  }
+  for (const Lowering& lowering : plan.lowered) {
+    plan.warnings.push_back(fmt::format(
+        "{} on {} {} lowered from {} to {}; check the accuracy, or set --min-precision",
+        plural(lowering.layers, "layer"), lowering.device, lowering.layers == 1 ? "is" : "are",
+        name_of(lowering.from), name_of(lowering.to)));
+  }
+}
+
+}  // namespace
+
+const Fragment& ExecutionPlan::fragment(const std::string& wanted) const {
+  const auto found = std::ranges::find(fragments, wanted, &Fragment::id);
+  if (found == fragments.end())
+    throw Error("the plan has no fragment " + wanted, "make the plan again");
+  return *found;
+}
+
+ExecutionPlan make_plan(CostTable table, const PlanRequest& request) {
+  check_positive(request.limits.energy_mj, "--energy-target");
+  check_positive(request.limits.latency_ms, "--max-latency-ms");
+  check_positive(request.energy_ratio, "--energy-ratio");
+  if (request.energy_ratio && request.limits.energy_mj)
+    throw Error("--energy-target and --energy-ratio are both given", "give one of them");
+  if (table.layers.empty()) throw Error("the cost table has no layers", "give it one or more");
+  ExecutionPlan plan{.solver = request.solver_name,
+                     .limits = request.limits,
+                     .time_basis = time_basis_of(table),
+                     .energy_basis = std::string(name_of(table.energy_basis)),
+                     .transition_basis = std::string(name_of(table.transition_basis)),
+                     .model = table.model,
+                     .platform = table.platform,
+                     .warnings = table.warnings};
+  if (request.min_precision) require_precision(table, *request.min_precision);
+  if (request.energy_ratio)
+    plan.limits.energy_mj = *request.energy_ratio * energy_of_reference(table);
+  plan.baselines = baselines_of(table);
+  plan.unsupported = refusals_of(table);
+  for (const std::string& rule : request.pins) pin(table, rule);
+  for (const std::string& rule : request.exclusions) exclude(table, rule);
+
+  const Solution solution =
+      request.solver ? request.solver(table, plan.limits) : solve_exactly(table, plan.limits);
+  if (solution.assignment) {
+    adopt(plan, table, solution);
+  } else if (solution.proven) {
+    explain_infeasible(plan, table);
+  } else {
+    throw Error(
+        fmt::format("the {} solver {} before it found a plan; one may still exist", plan.solver,
+                    solution.timed_out ? "timed out" : "reached its cap on partial plans"),
+        solution.timed_out ? "raise --timeout, or use the exact solver"
+                           : "loosen a limit, or set --max-transitions");
+  }
+  if (request.frontier) add_frontier(plan, table);
+  return plan;
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,131 @@
+#pragma once
+
+#include "ridgeline/planner/solver.hpp"
+
+namespace ridgeline {
+
+/// Consecutive layers on one device.
+struct Fragment {
+  std::string id;
+  std::string device;
+  std::string node;
+  std::optional<DType> precision;  ///< The narrowest that it runs in.
+  Count first_layer;
+  Count layers;
+  std::vector<std::string> nodes;
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  double time_ms = 0;
+  double energy_mj = 0;
+  /// The transition that leads to it, priced on all that is alive there.
+  Count handover_bytes;
+  double handover_ms = 0;
+  double handover_mj = 0;
+};
+
+struct Transfer {
+  std::string tensor;
+  Count bytes;
+  std::string from_fragment;
+  std::string to_fragment;
+};
+
+struct PlannedLayer {
+  std::string name;
+  std::string device;
+  std::optional<DType> precision;
+  double time_ms = 0;
+  double energy_mj = 0;
+};
+
+/// Layers that run in fewer bits than the model has them in.
+struct Lowering {
+  std::string device;
+  DType from;
+  DType to;
+  Count layers;
+};
+
+/// The whole model on one device.
+struct Baseline {
+  std::string device;
+  double time_ms = 0;
+  double energy_mj = 0;
+  std::string reason;  ///< Why that is impossible; empty if it is not.
+};
+
+/// The layers that a device cannot run for one reason.
+struct Refusal {
+  std::string device;
+  std::string reason;
+  Count layers;
+  std::string example;
+};
+
+struct FrontierPoint {
+  double time_ms;
+  double energy_mj;
+  Count transitions;
+};
+
+struct ExecutionPlan {
+  bool feasible = false;
+  std::string reason;  ///< If it is not feasible, with whichever of these three would do.
+  std::optional<double> least_energy_mj;
+  std::optional<double> least_time_ms;
+  std::optional<Count> fewest_transitions;
+
+  std::string solver = "exact";
+  bool optimal = false;
+  bool timed_out = false;
+  std::optional<double> bound;  ///< No plan has a lower objective.
+  Limits limits;
+
+  std::string id;
+  double time_ms = 0;
+  double energy_mj = 0;
+  Count transitions;
+  std::vector<PlannedLayer> layers;
+  std::vector<Fragment> fragments;
+  std::vector<Transfer> transfers;
+  std::vector<Lowering> lowered;
+  bool overlap_io = false;
+  bool micro_batching = false;
+
+  /// Where the figures come from, as in "measured" or "estimated, measured".
+  std::string time_basis;
+  std::string energy_basis;
+  std::string transition_basis;
+  std::vector<Baseline> baselines;
+  std::vector<Refusal> unsupported;
+  std::vector<FrontierPoint> frontier;
+  bool frontier_complete = true;
+
+  ModelRecord model;
+  std::string platform;  ///< Its JSON, if it is known.
+  std::vector<std::string> warnings;
+
+  /// Throws if there is none with that id.
+  const Fragment& fragment(const std::string& wanted) const;
+};
+
+struct PlanRequest {
+  Limits limits = {};
+  /// An energy target as a share of the energy with every layer on the GPU, or the first device.
+  std::optional<double> energy_ratio = std::nullopt;
+  std::vector<std::string> pins = {};  ///< As for `pin` and `exclude`.
+  std::vector<std::string> exclusions = {};
+  std::optional<DType> min_precision = std::nullopt;
+  bool frontier = false;
+  Solver solver = {};  ///< The exact one, if none is given.
+  std::string solver_name = "exact";
+};
+
+/// That no plan fits is a result with a reason. A plan never breaks a limit.
+ExecutionPlan make_plan(CostTable table, const PlanRequest& request = {});
+
+/// The "ridgeline.plan/1" file.
+std::string to_json(const ExecutionPlan& plan);
+ExecutionPlan read_plan(const Json& object);
+
+}  // namespace ridgeline

@@ -1,0 +1,220 @@
+#include "ridgeline/report/plan.hpp"
+
+#include <algorithm>
+
+#include "ridgeline/core/format.hpp"
+#include "ridgeline/core/json_output.hpp"
+#include "ridgeline/core/units.hpp"
+
+namespace ridgeline {
+namespace {
+
+std::string precision_text(std::optional<DType> precision) {
+  return precision ? std::string(name_of(*precision)) : "";
+}
+
+Section plan_heading(const ExecutionPlan& plan) {
+  const Limits& limits = plan.limits;
+  std::vector<std::string> bounds;
+  if (limits.energy_mj) bounds.push_back(format_energy(*limits.energy_mj));
+  if (limits.latency_ms) bounds.push_back(format_time(*limits.latency_ms));
+  if (limits.transitions) bounds.push_back(plural(*limits.transitions, "transition"));
+  std::string subject = plan.model.name.empty() ? "Plan" : plan.model.name;
+  if (!plan.platform.empty()) {
+    const Json platform = Json::parse(plan.platform, "platform");
+    subject += " on " + platform["title"].text_or(platform["name"].text_or("the platform"));
+  }
+  Section section{.title = subject + ": no feasible plan", .lines = {"Reason: " + plan.reason}};
+  if (plan.feasible) {
+    section.title =
+        fmt::format("{}: {}, {}, {}", subject, format_time(plan.time_ms),
+                    format_energy(plan.energy_mj), plural(plan.transitions, "transition"));
+    section.lines = {fmt::format("Goal: least {}{}; {}",
+                                 limits.objective == Objective::Time ? "time" : "energy",
+                                 bounds.empty() ? "" : " within " + join(bounds, " and "),
+                                 plan.optimal     ? "proven optimal"
+                                 : plan.timed_out ? "the best before the time-out"
+                                                  : "not proven optimal")};
+  }
+  section.lines.push_back(fmt::format("Costs: times {}; transitions {}; energy {}", plan.time_basis,
+                                      plan.transition_basis, plan.energy_basis));
+  std::vector<std::string> lowered;
+  for (const Lowering& lowering : plan.lowered) {
+    lowered.push_back(fmt::format("{} on {} from {} to {}", plural(lowering.layers, "layer"),
+                                  lowering.device, name_of(lowering.from), name_of(lowering.to)));
+  }
+  if (!lowered.empty()) section.lines.push_back("Lowered precision: " + join(lowered, "; "));
+  if (plan.overlap_io)
+    section.lines.push_back(
+        fmt::format("Features: overlap_io{}", plan.micro_batching ? ", micro_batching" : ""));
+  return section;
+}
+
+Section fragments_section(const ExecutionPlan& plan) {
+  Section table{.columns = {{"Fragment"},
+                            {"Device"},
+                            {"Type"},
+                            {"Layers", true},
+                            {"From"},
+                            {"To"},
+                            {"Time", true},
+                            {"Energy", true}},
+                .ends_with_total = true};
+  for (const Fragment& fragment : plan.fragments) {
+    if (&fragment != plan.fragments.data()) {
+      table.rows.push_back({"", "hand-over", "", "", format_bytes(fragment.handover_bytes), "",
+                            format_time(fragment.handover_ms),
+                            format_energy(fragment.handover_mj)});
+    }
+    const auto first = static_cast<std::size_t>(fragment.first_layer.value());
+    const auto last = first + static_cast<std::size_t>(fragment.layers.value()) - 1;
+    const auto name = [&](std::size_t i) {
+      return i < plan.layers.size() ? plan.layers[i].name : "";
+    };
+    table.rows.push_back(
+        {fragment.id, fragment.device + (fragment.node == "local" ? "" : "@" + fragment.node),
+         precision_text(fragment.precision), fmt::format("{}-{}", first, last), name(first),
+         name(last), format_time(fragment.time_ms), format_energy(fragment.energy_mj)});
+  }
+  if (plan.feasible)
+    table.rows.push_back(
+        {"Total", "", "", "", "", "", format_time(plan.time_ms), format_energy(plan.energy_mj)});
+  return table;
+}
+
+Section transfers_section(const ExecutionPlan& plan) {
+  Section table{.columns = {{"Transfer"}, {"From"}, {"To"}, {"Size", true}}};
+  const auto end = [&](const std::string& id) {
+    return fmt::format("{} ({})", id, plan.fragment(id).device);
+  };
+  for (const Transfer& transfer : plan.transfers) {
+    table.rows.push_back({transfer.tensor, end(transfer.from_fragment), end(transfer.to_fragment),
+                          format_bytes(transfer.bytes)});
+  }
+  return table;
+}
+
+Section baselines_section(const ExecutionPlan& plan) {
+  Section table{.columns = {{"Alone on"},
+                            {"Time", true},
+                            {"Energy", true},
+                            {plan.feasible ? "The plan against it" : ""}}};
+  const auto change = [](double ours, double theirs) {
+    return theirs > 0 ? fmt::format("{:+.1f}%", 100 * (ours / theirs - 1)) : "-";
+  };
+  for (const Baseline& baseline : plan.baselines) {
+    if (!baseline.reason.empty()) {
+      table.rows.push_back({baseline.device, "-", "-", baseline.reason});
+      continue;
+    }
+    table.rows.push_back(
+        {baseline.device, format_time(baseline.time_ms), format_energy(baseline.energy_mj),
+         plan.feasible ? fmt::format("{} time, {} energy", change(plan.time_ms, baseline.time_ms),
+                                     change(plan.energy_mj, baseline.energy_mj))
+                       : ""});
+  }
+  return table;
+}
+
+Section unsupported_section(const ExecutionPlan& plan) {
+  Section table{.columns = {{"Not on"}, {"Layers", true}, {"Because"}, {"Such as"}}};
+  for (const Refusal& refusal : plan.unsupported)
+    table.rows.push_back(
+        {refusal.device, format_exact(refusal.layers), refusal.reason, refusal.example});
+  return table;
+}
+
+Section frontier_section(const ExecutionPlan& plan, std::size_t most) {
+  const std::size_t count = plan.frontier.size();
+  const std::size_t shown = std::min(count, most);
+  Section table{.title = shown < count ? fmt::format("Frontier: {} of its {} plans", shown, count)
+                                       : "Frontier",
+                .columns = {{"Time", true}, {"Energy", true}, {"Transitions", true}}};
+  for (std::size_t i = 0; i < shown; ++i) {
+    const FrontierPoint& point = plan.frontier[i == 0 ? 0 : i * (count - 1) / (shown - 1)];
+    table.rows.push_back({format_time(point.time_ms), format_energy(point.energy_mj),
+                          format_exact(point.transitions)});
+  }
+  return table;
+}
+
+Section exact_plan(const ExecutionPlan& plan) {
+  if (!plan.frontier.empty()) {
+    Section table{.columns = {{"time_ms", true}, {"energy_mj", true}, {"transitions", true}}};
+    for (const FrontierPoint& point : plan.frontier) {
+      table.rows.push_back({fmt::format("{}", point.time_ms), fmt::format("{}", point.energy_mj),
+                            fmt::format("{}", point.transitions)});
+    }
+    return table;
+  }
+  Section table{.columns = {{"layer", true},
+                            {"name"},
+                            {"device"},
+                            {"precision"},
+                            {"time_ms", true},
+                            {"energy_mj", true}}};
+  for (const PlannedLayer& layer : plan.layers) {
+    table.rows.push_back({std::to_string(table.rows.size()), layer.name, layer.device,
+                          precision_text(layer.precision), fmt::format("{}", layer.time_ms),
+                          fmt::format("{}", layer.energy_mj)});
+  }
+  return table;
+}
+
+}  // namespace
+
+Document plan_document(const ExecutionPlan& plan, bool brief) {
+  Document document{plan_heading(plan),
+                    fragments_section(plan),
+                    first_rows(transfers_section(plan), brief ? 8 : SIZE_MAX),
+                    baselines_section(plan),
+                    first_rows(unsupported_section(plan), brief ? 6 : SIZE_MAX),
+                    frontier_section(plan, brief ? 16 : 200)};
+  if (!brief) document.push_back({.title = "Warnings", .lines = plan.warnings});
+  return without_empty_sections(std::move(document));
+}
+
+std::string render(const ExecutionPlan& plan, OutputFormat format, bool colour) {
+  if (format == OutputFormat::Json) return to_json(plan);
+  if (format == OutputFormat::Csv) return to_csv(exact_plan(plan));
+  return render(plan_document(plan, format == OutputFormat::Table), format, colour);
+}
+
+std::string render(const std::vector<Platform>& platforms, OutputFormat format, bool colour) {
+  if (format == OutputFormat::Json) {
+    JsonOutput list = JsonOutput::array();
+    for (const Platform& platform : platforms) list.push_back(JsonOutput::parse(platform.document));
+    return json_text(list.size() == 1 ? list[0]
+                                      : JsonOutput{{"schema", "ridgeline.platforms/1"},
+                                                   {"platforms", list},
+                                                   {"warnings", JsonOutput::array()}});
+  }
+  Section table{.title = platforms.size() == 1 ? platforms[0].title : "Platforms",
+                .columns = {{"Platform"},
+                            {"Device"},
+                            {"Type"},
+                            {"TFLOP/s", true},
+                            {"Board W", true},
+                            {"GB/s", true},
+                            {"Memory", true}}};
+  for (const Platform& platform : platforms) {
+    for (const Processor& processor : platform.processors) {
+      for (const Mode& mode : processor.modes) {
+        const Device& device = processor.device;
+        table.rows.push_back({platform.name, processor.name, precision_text(mode.dtype),
+                              fmt::format("{:g}", device.peak_tflops.at(mode.dtype)),
+                              fmt::format("{:g}", mode.power_w),
+                              fmt::format("{:g}", device.memory_gb_per_s),
+                              format_bytes(device.memory_bytes)});
+      }
+    }
+  }
+  if (format == OutputFormat::Csv) return to_csv(table);
+  Section notes{.title = "Notes",
+                .lines = platforms.size() == 1 ? platforms[0].notes : std::vector<std::string>()};
+  if (platforms.size() == 1 && !platforms[0].caveat.empty())
+    notes.lines.push_back("Caveat: " + platforms[0].caveat);
+  return render(without_empty_sections({table, notes}), format, colour);
+}
+
+}  // namespace ridgeline
