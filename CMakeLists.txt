@@ -30,7 +30,7 @@ target_include_directories(ridgeline PUBLIC $<BUILD_INTERFACE:${PROJECT_BINARY_D
 target_compile_definitions(ridgeline PRIVATE RIDGELINE_VERSION="${PROJECT_VERSION}")
 target_compile_features(ridgeline PUBLIC cxx_std_20)
 target_link_libraries(ridgeline PRIVATE
-  ${RIDGELINE_FMT} nlohmann_json::nlohmann_json protozero::protozero ${CMAKE_DL_LIBS})
+  ${RIDGELINE_FMT} nlohmann_json::nlohmann_json protozero::protozero Threads::Threads ${CMAKE_DL_LIBS})
 # Calls within the library are bound when it is linked, not each time that a process starts.
 target_compile_options(ridgeline PRIVATE -fvisibility-inlines-hidden)
 if(NOT APPLE)

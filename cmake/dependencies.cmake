@@ -23,6 +23,8 @@ function(ridgeline_fetch target repository tag sha256)
   ridgeline_header_only(${target} ${${name}_SOURCE_DIR}/include)
 endfunction()
 
+find_package(Threads REQUIRED)
+
 find_package(fmt 8 QUIET)
 if(NOT fmt_FOUND)
   ridgeline_fetch(fmt::fmt-header-only fmtlib/fmt 10.2.1

@@ -9,6 +9,11 @@ else()
   set(RIDGELINE_ORIGIN $ORIGIN)
 endif()
 
+# The back ends' worker is found beside the library.
+file(MAKE_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/ridgeline)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/python/ridgeline/_worker
+     ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/ridgeline/worker SYMBOLIC)
+
 if(SKBUILD)  # In a wheel, everything lives inside the Python package.
   set(RIDGELINE_LIBDIR ridgeline/lib)
   install(TARGETS ridgeline ridgeline_cli
@@ -23,6 +28,8 @@ set_target_properties(ridgeline PROPERTIES
 install(TARGETS ridgeline EXPORT ridgeline INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY src/ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/ridgeline
         FILES_MATCHING PATTERN *.hpp PATTERN cli EXCLUDE)
+install(DIRECTORY python/ridgeline/_worker/ DESTINATION ${CMAKE_INSTALL_LIBDIR}/ridgeline/worker
+        FILES_MATCHING PATTERN *.py PATTERN __pycache__ EXCLUDE)
 install(FILES LICENSE TYPE DOC)
 
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})

@@ -39,9 +39,9 @@ void check_options(const Command& command, const Arguments& arguments,
   }
 }
 
-Outcome run_command(const std::string& module, const std::string& name,
-                    const std::map<std::string, std::vector<nb::bytes>>& values,
-                    const std::map<std::string, std::pair<std::string, std::string>>& documents) {
+Outcome run_named(const std::string& module, const std::string& name,
+                  const std::map<std::string, std::vector<nb::bytes>>& values,
+                  const std::map<std::string, std::pair<std::string, std::string>>& documents) {
   Arguments arguments;
   std::vector<std::string> given;
   for (const auto& [option, words] : values) {
@@ -82,7 +82,7 @@ void bind_commands(nb::module_& module) {
             return self.render(parse_output_format(format), false);
           },
           "format"_a);
-  module.def("run_command", run_command, "module"_a, "command"_a, "values"_a, "documents"_a);
+  module.def("run_command", run_named, "module"_a, "command"_a, "values"_a, "documents"_a);
   module.def("set_python", [](const nb::bytes& path) { set_python(text_of(path)); }, "path"_a);
   module.def(
       "write_file",

@@ -3,6 +3,7 @@
 from ridgeline import _core, blocks, patterns, research
 from ridgeline.analysis import Analysis, Layer, analyze
 from ridgeline.errors import AnalysisWarning, Error
+from ridgeline.execution import Build, CostTable, Run, build, calibrate, profile, run
 from ridgeline.hardware import Device, device, devices
 from ridgeline.inspection import Inspection, inspect
 from ridgeline.patterns import pattern_names, register_pattern, unregister_pattern
@@ -15,14 +16,19 @@ __version__ = _core.version()
 __all__ = [
     "Analysis",
     "AnalysisWarning",
+    "Build",
     "Capture",
+    "CostTable",
     "Device",
     "Error",
     "ExecutionPlan",
     "Inspection",
     "Layer",
+    "Run",
     "analyze",
     "blocks",
+    "build",
+    "calibrate",
     "capture",
     "device",
     "devices",
@@ -31,10 +37,12 @@ __all__ = [
     "pattern_names",
     "patterns",
     "plan",
+    "profile",
     "register_family",
     "register_hook",
     "register_pattern",
     "research",
+    "run",
     "unregister_family",
     "unregister_hook",
     "unregister_pattern",

@@ -1,9 +1,11 @@
 """Runs the library's commands with keyword arguments in place of flags."""
 
+import itertools
 import json
 import logging
 import os
 import sys
+import tempfile
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypedDict, TypeVar
@@ -53,6 +55,9 @@ class StepOptions(TypedDict, total=False):
 
 def call(command: str, options: Mapping[str, Any], module: str = "") -> _core.Outcome:
     """None and False stand for an option that is not given."""
+    if options.get("batcher") is not None or options.get("inputs") is not None:
+        with tempfile.TemporaryDirectory() as folder:
+            return call(command, _with_arrays_saved(dict(options), folder), module)
     values: dict[str, list[bytes]] = {}
     documents: dict[str, tuple[str, str]] = {}
     for keyword, value in options.items():
@@ -82,6 +87,26 @@ def feasible_result(kind: type[R], outcome: _core.Outcome) -> R | None:
         return result(kind, outcome)
     logging.getLogger("ridgeline").warning("%s", outcome.reason)
     return None
+
+
+def _with_arrays_saved(options: dict[str, Any], folder: str) -> dict[str, Any]:
+    """Arrays reach the back end's process as files."""
+    import numpy as np
+
+    if options.get("batcher") is not None:
+        if options.get("calibration_dir") is not None:
+            raise Error("batcher and calibration_dir are both given", "give one of them")
+        options["calibration_dir"] = folder
+        batches = itertools.islice(options.pop("batcher"), options.get("max_images"))
+        for number, batch in enumerate(batches):
+            path = os.path.join(folder, f"{number:08}")
+            np.savez(path, **batch) if isinstance(batch, Mapping) else np.save(path, batch)
+    for number, (name, value) in enumerate(_arguments.named(options.pop("inputs", None), "inputs")):
+        if not isinstance(value, str | os.PathLike):
+            np.save(path := os.path.join(folder, f"{number}.npy"), value)
+            value = path
+        options.setdefault("input", {})[name] = value
+    return options
 
 
 def _words(flag: str, value: Any) -> list[bytes]:

@@ -13,9 +13,10 @@ from typing import Any
 from ridgeline import _commands
 from ridgeline._results import Report
 from ridgeline.errors import Error
+from ridgeline.execution import Build
 from ridgeline.planning import ExecutionPlan
 
-_RESULTS: dict[str, type[Report]] = {"ridgeline.plan/1": ExecutionPlan}
+_RESULTS: dict[str, type[Report]] = {"ridgeline.plan/1": ExecutionPlan, "ridgeline.built/1": Build}
 
 
 @dataclass(frozen=True)

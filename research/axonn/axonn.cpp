@@ -1,5 +1,8 @@
 #include "axonn.hpp"
 
+#include <algorithm>
+#include <ridgeline/backends/profile.hpp>
+
 namespace ridgeline::axonn {
 
 ExecutionPlan solve(CostTable costs, const Options& options) {
@@ -14,6 +17,33 @@ ExecutionPlan solve(CostTable costs, const Options& options) {
     };
   }
   return make_plan(std::move(costs), request);
+}
+
+Build build_engine(const Chain& model, const Platform& platform, const std::string& folder,
+                   const BuildOptions& options) {
+  check_build_folder(folder);
+  const PrecisionChoice precision{options.solving.min_precision, options.precisions};
+  // A batcher can be read only once, and timing does not depend on the data.
+  BackendOptions timing = options.backend;
+  timing.calibration = {};
+  timing.calibration_cache.clear();
+  CostTable costs = profile(model, platform, precision, timing, options.profiling);
+  std::erase_if(costs.warnings, [](const std::string& text) {
+    return text.starts_with("INT8 is calibrated") ||
+           text.starts_with("--");  // Building says so where it applies.
+  });
+  ExecutionPlan plan = solve(std::move(costs), options.solving);
+  if (!plan.feasible) return {.plan = std::move(plan)};
+  Build built = build(std::move(plan), folder, options.backend);
+  built.warnings.insert(built.warnings.begin(), built.plan.warnings.begin(),
+                        built.plan.warnings.end());
+  return built;
+}
+
+Build build_engine(const std::string& onnx, const Platform& platform, const std::string& folder,
+                   const BuildOptions& options, Query query) {
+  query.for_placement = true;
+  return build_engine(make_chain(load_model(onnx, query)), platform, folder, options);
 }
 
 }  // namespace ridgeline::axonn

@@ -1,7 +1,8 @@
 // AxoNN: Dagli, Cieslewicz, McClurg and Belviranli, DAC 2022, doi 10.1145/3489517.3530572.
 #pragma once
 
-#include <ridgeline/planner/plan.hpp>
+#include <ridgeline/backends/build.hpp>
+#include <ridgeline/planner/estimate.hpp>
 
 namespace ridgeline::axonn {
 
@@ -16,6 +17,22 @@ struct Options {
 
 /// The least time within the energy target and the limit on transitions.
 ExecutionPlan solve(CostTable costs, const Options& options = {});
+
+struct BuildOptions {
+  Options solving = {};
+  BackendOptions backend = {};
+  Effort profiling = {};
+  std::vector<std::pair<std::string, DType>> precisions = {};  ///< By device.
+};
+
+/// Profiles an ONNX model, solves, and builds into `folder`. The result's plan has the time, the
+/// energy, the transitions and each layer's device. If that is not feasible, nothing is built.
+Build build_engine(const Chain& model, const Platform& platform, const std::string& folder,
+                   const BuildOptions& options = {});
+
+/// The same for a file whose input shapes are fixed, or bound by `query`.
+Build build_engine(const std::string& onnx, const Platform& platform, const std::string& folder,
+                   const BuildOptions& options = {}, Query query = {});
 
 /// The problem as SMT-LIB declarations and assertions. Layer i is on device d if `x_i_d` holds.
 std::string formulate(const CostTable& costs, const Limits& limits);

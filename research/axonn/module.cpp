@@ -1,3 +1,4 @@
+#include <ridgeline/backends/host.hpp>
 #include <ridgeline/commands/commands.hpp>
 #include <ridgeline/research/module.hpp>
 
@@ -22,7 +23,19 @@ Options options_of(const Arguments& arguments) {
 Outcome run(std::string_view command, const Arguments& arguments) {
   const Options options = options_of(arguments);
   if (command == "solve") return plan_outcome(solve(cost_table_of(arguments), options));
-  return {};
+  const Effort usual;
+  const BuildOptions building{
+      .solving = options,
+      .backend = backend_options_of(arguments),
+      .profiling = {arguments.count("--profile-iterations").value_or(usual.iterations),
+                    arguments.count("--warmup-iterations", 0).value_or(usual.warmup)},
+      .precisions = precision_of(arguments).fixed};
+  const Chain model = chain_of(arguments);
+  Build built = build_engine(
+      model, arguments.has("--platform") ? platform_of(arguments) : host_platform(building.backend),
+      arguments.text("--output"), building);
+  return built.plan.feasible ? build_outcome(std::move(built))
+                             : plan_outcome(std::move(built.plan));
 }
 
 }  // namespace

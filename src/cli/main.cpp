@@ -59,7 +59,7 @@ OutputFormat format_of(const Arguments& arguments, OutputFormat usual) {
   }
 }
 
-int run_command(const Command& command, const std::string& program, const Words& words) {
+int execute(const Command& command, const std::string& program, const Words& words) {
   const auto [arguments, text] = parse(command, program, words);
   if (!text.empty()) return print(text);
   apply_log_options(arguments);
@@ -102,16 +102,16 @@ std::optional<std::string> take_name(Words& words) {
 
 int run_research(const Command& research, Words words) {
   const auto name = take_name(words);
-  if (!name) return run_command(research, "ridgeline research", words);
+  if (!name) return execute(research, "ridgeline research", words);
   if (const auto wanted = take_name(words)) {
     const ResearchModule module = find_module(*name);
     const Command& command = module.command(*wanted);
-    return run_command(command, fmt::format("ridgeline research {} {}", module.name, command.name),
-                       words);
+    return execute(command, fmt::format("ridgeline research {} {}", module.name, command.name),
+                   words);
   }
   std::erase_if(words, [](const std::string& word) { return word == "--help" || word == "-h"; });
   words.push_back(*name);
-  return run_command(research, "ridgeline research", words);
+  return execute(research, "ridgeline research", words);
 }
 
 int run(Words words) {
@@ -127,7 +127,7 @@ int run(Words words) {
     const Command& command = *std::ranges::find(commands, *named, &Command::name);
     words.erase(named);
     return command.name == "research" ? run_research(command, words)
-                                      : run_command(command, "ridgeline " + command.name, words);
+                                      : execute(command, "ridgeline " + command.name, words);
   }
   if (!words.empty() && words[0] == "--version")
     return print(fmt::format("ridgeline {}\n", version()));

@@ -1,6 +1,7 @@
 // The core commands, and the readers of shared options, which research modules use as well.
 #pragma once
 
+#include "ridgeline/backends/build.hpp"
 #include "ridgeline/commands/command.hpp"
 #include "ridgeline/planner/estimate.hpp"
 #include "ridgeline/planner/plan.hpp"
@@ -10,6 +11,10 @@ namespace ridgeline {
 Command analyze_command();
 Command inspect_command();
 Command plan_command();
+Command profile_command();
+Command build_command();
+Command run_command();
+Command calibrate_command();
 Command devices_command();
 Command platforms_command();
 
@@ -34,6 +39,10 @@ CostTable cost_table_of(const Arguments& arguments);
 /// Reads the "limits" group.
 PlanRequest plan_request_of(const Arguments& arguments);
 
+/// Reads the "general", "dla", "build" and "calibration" groups.
+BackendOptions backend_options_of(const Arguments& arguments);
+
 Outcome plan_outcome(ExecutionPlan plan);
+Outcome build_outcome(Build built);
 
 }  // namespace ridgeline

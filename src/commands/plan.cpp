@@ -1,5 +1,6 @@
 #include "ridgeline/report/plan.hpp"
 
+#include "ridgeline/backends/host.hpp"
 #include "ridgeline/commands/commands.hpp"
 #include "ridgeline/core/format.hpp"
 #include "ridgeline/planner/edit.hpp"
@@ -32,6 +33,8 @@ Platform platform_of(const Arguments& arguments) {
                      "add one, such as --platform agx-orin; 'ridgeline platforms' lists them");
   if (arguments.documents.contains("--platform"))
     return read_platform(arguments.document("--platform"));
+  if (canonical_name(arguments.text("--platform")) == "host")
+    return host_platform(backend_options_of(arguments));
   return find_platform(arguments.text("--platform"));
 }
 

@@ -16,6 +16,23 @@ void set_log_level(LogLevel level) { log_threshold = level; }
 
 LogLevel log_level() { return log_threshold; }
 
+void ProgressBar::show(double share, std::string_view label) {
+  if (share >= 0) share_ = std::min(share, 1.0);
+  if (isatty(STDERR_FILENO) == 0 || environment("TERM") == "dumb" ||
+      log_threshold != LogLevel::Warning)
+    return;
+  const std::string done(static_cast<std::size_t>(24 * share_), '#');
+  std::fputs(fmt::format("\r[{:<24}] {:3.0f}% {}\x1b[K", done, 100 * share_,
+                         printable(label.substr(0, 44)))
+                 .c_str(),
+             stderr);
+  shown_ = true;
+}
+
+ProgressBar::~ProgressBar() {
+  if (shown_) std::fputs("\r\x1b[K", stderr);
+}
+
 bool wants_colour(int descriptor) {
   return isatty(descriptor) != 0 && environment("NO_COLOR").empty() &&
          environment("TERM") != "dumb";

@@ -6,9 +6,7 @@
 #include "ridgeline/graph/topological.hpp"
 
 namespace ridgeline::onnx {
-namespace {
 
-// What its bodies read from outside counts as a node's input too.
 void collect_body_inputs(const NodeProto& node, Names& names) {
   for (const Attribute& attribute : node.attributes) {
     if (!attribute.graph) continue;
@@ -16,10 +14,9 @@ void collect_body_inputs(const NodeProto& node, Names& names) {
       names.insert(names.end(), inner.inputs.begin(), inner.inputs.end());
       collect_body_inputs(inner, names);
     }
+    for (const ValueInfo& output : attribute.graph->outputs) names.push_back(output.name);
   }
 }
-
-}  // namespace
 
 std::string_view label_of(const NodeProto& node) {
   return node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;

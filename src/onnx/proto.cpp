@@ -87,6 +87,7 @@ TensorProto parse_sparse_tensor(std::string_view message) {
   return {.name = values.name,
           .dims = dims,
           .data_type = values.data_type,
+          .message = message,
           .sparse = {{size(values), size(indices)}}};
 }
 
@@ -157,7 +158,7 @@ Attribute parse_attribute(std::string_view message, int depth) {
 }
 
 NodeProto parse_node(std::string_view message, int depth) {
-  NodeProto node;
+  NodeProto node{.message = message};
   for (Fields field(message); field.next();) {
     switch (field.tag()) {
       case 1:

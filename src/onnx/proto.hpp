@@ -62,6 +62,7 @@ struct NodeProto {
   Names inputs;  ///< An empty name is an operand left out.
   Names outputs;
   std::vector<Attribute> attributes;
+  std::string_view message;
 };
 
 struct GraphProto {

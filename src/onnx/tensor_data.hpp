@@ -22,9 +22,10 @@ class TensorData {
   /// The last external file that was asked for and is not there; empty if there is none.
   std::string_view absent_file() const { return absent_file_; }
 
- private:
+  /// From the tensor's offset to the end of its file; empty if that is absent.
   std::string_view external_bytes(const TensorProto& tensor);
 
+ private:
   std::string model_path_;
   std::string_view absent_file_;
   std::map<std::string_view, std::unique_ptr<MappedFile>> files_;

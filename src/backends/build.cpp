@@ -1,0 +1,278 @@
+#include "ridgeline/backends/build.hpp"
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+
+#include "ridgeline/backends/pieces.hpp"
+#include "ridgeline/backends/profile.hpp"
+#include "ridgeline/core/file.hpp"
+#include "ridgeline/core/format.hpp"
+#include "ridgeline/core/hash.hpp"
+#include "ridgeline/core/units.hpp"
+
+namespace ridgeline {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* manifest_name = "build.json";
+
+std::string parent_of(const std::string& folder) {
+  return fs::weakly_canonical(fs::absolute(folder) / "x").parent_path().parent_path();
+}
+
+std::vector<std::string> earlier_files(const std::string& folder) {
+  const std::string path = folder + "/" + manifest_name;
+  if (!is_file(path)) return {};
+  const Json manifest = Json::load(path);
+  if (manifest["schema"].text_or("").starts_with("ridgeline.build/"))
+    return manifest["files"].texts();
+  throw Error(path + " is not of a Ridgeline build, and would be replaced",
+              "build into another folder");
+}
+
+// The manifest goes out first and comes in last, so a folder that has one is whole.
+void move_into(const ScratchFolder& staged, const std::string& folder,
+               const std::string& model_path) {
+  const auto earlier = earlier_files(folder);
+  auto names = list_folder(staged.path());
+  for (const std::string& name : names) {
+    const std::string target = folder + "/" + name;
+    const bool ours =
+        std::ranges::count(earlier, name) > 0 ||
+        (name == "plan.json" && is_file(target) && read_file(target) == read_file(staged / name));
+    if (path_exists(target) && (!ours || same_file(target, model_path)))
+      throw Error(target + " exists, and no build wrote it",
+                  "move it, or build into another folder");
+  }
+  check_interrupt();
+  try {
+    fs::create_directory(folder);
+    fs::remove(folder + "/" + manifest_name);
+    for (const std::string& name : earlier) {
+      if (name == file_name(name) && !same_file(folder + "/" + name, model_path))
+        fs::remove_all(folder + "/" + name);
+    }
+    std::ranges::stable_partition(names,
+                                  [](const std::string& name) { return name != manifest_name; });
+    for (const std::string& name : names) fs::rename(staged / name, folder + "/" + name);
+  } catch (const fs::filesystem_error& problem) {
+    throw Error(fmt::format("cannot write in {}: {}", folder, problem.code().message()),
+                "check its permissions and free space");
+  }
+}
+
+Chain load_chain(const ModelRecord& model, Count parts) {
+  Query query{.shapes = model.shapes, .for_placement = true};
+  for (auto& input : query.shapes) {
+    if (parts > 1) input.second.at(0) = input.second.at(0) / parts;
+  }
+  return make_chain(load_model(model.path, query));
+}
+
+std::vector<onnx::Piece> write_fragments(onnx::FragmentWriter& writer, const Chain& chain,
+                                         const ExecutionPlan& plan, std::string_view suffix) {
+  const auto names = unique_node_names(chain.source_graph);
+  std::unordered_map<std::string_view, std::uint32_t> unplaced;
+  for (std::uint32_t source = 0; source < names.size(); ++source) unplaced[names[source]] = source;
+  std::vector<onnx::Piece> pieces;
+  for (const Fragment& fragment : plan.fragments) {
+    auto& sources =
+        pieces.emplace_back(onnx::Piece{fmt::format("f{}{}.onnx", pieces.size(), suffix), {}})
+            .sources;
+    for (const std::string& node : fragment.nodes) {
+      if (!unplaced.contains(node))
+        throw Error(fmt::format("the plan names the node '{}' twice, or the model lacks it", node),
+                    "make the plan again");
+      sources.push_back(unplaced.extract(node).mapped());
+    }
+  }
+  if (!unplaced.empty())
+    throw Error(fmt::format("the plan leaves out the node '{}'", unplaced.begin()->first),
+                "make the plan again");
+  writer.write(pieces, chain.source_graph, names);
+  return pieces;
+}
+
+JsonOutput stages_of(const std::vector<onnx::Piece>& pieces, const ExecutionPlan& plan,
+                     const Platform& platform) {
+  JsonOutput stages = JsonOutput::array();
+  for (std::size_t i = 0; i < plan.fragments.size(); ++i) {
+    const Fragment& fragment = plan.fragments[i];
+    const Processor& processor = platform.processor(fragment.device);
+    if (!pieces.empty() && pieces[i].outputs.empty()) continue;
+    stages.push_back(stage_json(pieces.empty() ? onnx::Piece{} : pieces[i], processor,
+                                fragment.precision.value_or(processor.modes[0].dtype)));
+    stages.back()["fragment_id"] = fragment.id;
+    if (pieces.empty()) stages.back()["nodes"] = fragment.nodes;
+  }
+  return stages;
+}
+
+// The same fragments for a part of the batch; nothing, with a warning, if the model fixes it.
+JsonOutput write_micro_batches(onnx::FragmentWriter& writer, const Chain& chain, Build& result,
+                               const Platform& platform) {
+  const ModelRecord& model = result.plan.model;
+  const Count batch =
+      model.shapes.empty() || model.shapes[0].second.empty() ? 1 : model.shapes[0].second[0];
+  Count parts = min(batch, 4);
+  while (parts > 1 && batch % parts != 0) parts -= 1;
+  if (parts <= 1) parts = batch;
+  try {
+    if (parts <= 1) throw Error("the batch is 1", "");
+    const Chain small = load_chain(model, parts);
+    for (std::size_t i = 0; i < model.outputs.size(); ++i) {
+      const Shape& ours = small.source_graph.tensors[small.source_graph.outputs[i]].shape;
+      const Shape& whole = chain.source_graph.tensors[chain.source_graph.outputs[i]].shape;
+      if (ours.empty() || ours[0].size * parts != whole[0].size)
+        throw Error("an output does not begin with the batch", "");
+    }
+    return {{"parts", parts},
+            {"stages", stages_of(write_fragments(writer, small, result.plan, "-micro"), result.plan,
+                                 platform)}};
+  } catch (const Interrupted&) {
+    throw;
+  } catch (const Error& error) {
+    result.warnings.push_back(fmt::format("micro_batching is not built: {}", error.what()));
+    return {};
+  }
+}
+
+std::vector<std::string> engine_departures(const Chain& chain, const ExecutionPlan& plan,
+                                           const Platform& platform, const Json& engine) {
+  const LayerNames names(chain);
+  std::set<std::size_t> on_dla;
+  for (const RecordedLayer& layer : read_engine_layers(engine)) {
+    for (const std::size_t i :
+         layer.device == "dla" ? names.layers_of(layer) : std::vector<std::size_t>())
+      on_dla.insert(i);
+  }
+  std::vector<std::string> departures;
+  for (const Fragment& fragment : plan.fragments) {
+    const bool wanted = platform.processor(fragment.device).kind == "dla";
+    std::set<std::size_t> moved;
+    for (const std::string& node : fragment.nodes) {
+      for (const std::size_t i : names.layers_of({node})) {
+        if (on_dla.contains(i) != wanted) moved.insert(i);
+      }
+    }
+    if (moved.empty()) continue;
+    departures.push_back(fmt::format("TensorRT put {} of {} on the {}, such as '{}'",
+                                     plural(moved.size(), "layer"), fragment.id,
+                                     wanted ? "GPU" : "DLA", chain.layers[*moved.begin()].name));
+  }
+  return departures;
+}
+
+void build_into(const ScratchFolder& staged, Worker& worker, Build& result,
+                const Platform& platform, const JsonOutput& settings) {
+  const ExecutionPlan& plan = result.plan;
+  const Chain chain = load_chain(plan.model, 1);
+  JsonOutput request{{"folder", staged.path()},
+                     {"options", settings},
+                     {"model_precision", name_of(model_precision(chain))},
+                     {"stages", stages_of({}, plan, platform)},
+                     {"micro_batching", nullptr}};
+  const bool native = worker.backend() == Backend::TensorRt;
+  if (native || std::ranges::count(plan.fragments, DType::Int8, &Fragment::precision) > 0) {
+    onnx::FragmentWriter writer(plan.model.path, worker.scratch().path(), false);
+    write_pieces(writer, chain, {{"whole.onnx", chain.layers.size()}});
+    writer.finish();
+  }
+  if (!native) {
+    onnx::FragmentWriter writer(plan.model.path, staged.path(), plan.micro_batching);
+    request["stages"] = stages_of(write_fragments(writer, chain, plan, ""), plan, platform);
+    if (plan.micro_batching)
+      request["micro_batching"] = write_micro_batches(writer, chain, result, platform);
+    writer.finish();
+  }
+  const Json built = worker.call("build", request);
+  result.departures =
+      native ? engine_departures(chain, plan, platform, built) : built["departures"].texts();
+  result.warnings.insert(result.warnings.end(), worker.warnings.begin(), worker.warnings.end());
+  std::vector<std::string> files = list_folder(staged.path());
+  files.insert(files.end(), {"plan.json", manifest_name});
+  JsonOutput kept = settings;
+  for (const char* key : {"calibration", "calibration_cache", "timing_cache"}) kept.erase(key);
+  write_file(staged / manifest_name, json_text({{"schema", "ridgeline.build/1"},
+                                                {"backend", name_of(worker.backend())},
+                                                {"plan_id", plan.id},
+                                                {"files", files},
+                                                {"stages", request["stages"]},
+                                                {"micro_batching", request["micro_batching"]},
+                                                {"options", kept},
+                                                {"departures", result.departures},
+                                                {"warnings", result.warnings}}));
+}
+
+}  // namespace
+
+void check_model_file(const ModelRecord& model) {
+  if (!is_file(model.path))
+    throw Error(fmt::format("the plan's model, {}, is not there", model.path),
+                "say where it is with --onnx");
+  const std::string hash = hash_of(MappedFile(model.path, true).bytes());
+  if (hash == model.hash) return;
+  throw Error(
+      fmt::format("the plan was made for another model: its hash is {}, and that of {} is {}",
+                  model.hash, model.path, hash),
+      "make a plan for this model, or give the right one with --onnx");
+}
+
+void check_build_folder(const std::string& folder) {
+  if (folder.empty()) throw Error("no folder is given to build into", "add -o DIR");
+  if (path_exists(folder) && !is_folder(folder))
+    throw Error(folder + " is a file", "give a folder to build into");
+  earlier_files(folder);
+  const ScratchFolder trial(is_folder(folder) ? folder : parent_of(folder));
+}
+
+Build build(ExecutionPlan plan, const std::string& folder, const BackendOptions& options,
+            const std::string& model_path) {
+  if (!plan.feasible)
+    throw Error("the plan is not feasible: " + plan.reason, "plan again within what would do");
+  for (const Fragment& fragment : plan.fragments) refuse_remote(fragment.device, fragment.node);
+  if (!model_path.empty()) plan.model.path = fs::absolute(model_path);
+  require_onnx_file(plan.model, "build");
+  if (plan.platform.empty())
+    throw Error("the plan names no platform", "plan again with --platform");
+  check_model_file(plan.model);
+  check_build_folder(folder);
+  const Platform platform = read_platform(Json::parse(plan.platform, "the plan's platform"));
+  const ScratchFolder staged(is_folder(folder) ? folder : parent_of(folder));
+  Worker worker(backend_for(platform, options), options);
+  for (const Fragment& fragment : plan.fragments)
+    check_reachable(worker, platform.processor(fragment.device), options);
+  const JsonOutput stages = stages_of({}, plan, platform);
+  const JsonOutput settings = options_json(worker, options, stages, plan.model.shapes);
+  const std::string kept =
+      !options.cache
+          ? ""
+          : cache_entry(worker, settings,
+                        fmt::format("{} {} {}", plan.id, plan.micro_batching, stages.dump()));
+
+  Build result{.plan = std::move(plan),
+               .folder = folder,
+               .backend = worker.backend(),
+               .reused = is_folder(kept)};
+  result.reused ? copy_folder(kept, staged.path())
+                : build_into(staged, worker, result, platform, settings);
+  if (options.cache && !result.reused) {
+    const ScratchFolder copy(folder_of(kept));
+    copy_folder(staged.path(), copy / "entry");
+    std::error_code taken;  // By another build of the same, which is as good.
+    fs::rename(copy / "entry", kept, taken);
+  }
+  write_file(staged / "plan.json", to_json(result.plan));
+  const Json manifest = Json::load(staged / manifest_name);
+  result.files = manifest["files"].texts();
+  result.departures = manifest["departures"].texts();
+  result.warnings = manifest["warnings"].texts();
+  result.warnings.insert(result.warnings.end(), result.departures.begin(), result.departures.end());
+  move_into(staged, folder, result.plan.model.path);
+  keep_caches(worker, options);
+  return result;
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,89 @@
+#include "ridgeline/backends/host.hpp"
+
+#include <algorithm>
+
+#include "ridgeline/backends/worker.hpp"
+#include "ridgeline/core/file.hpp"
+#include "ridgeline/core/format.hpp"
+#include "ridgeline/core/units.hpp"
+#include "ridgeline/hardware/device_file.hpp"
+
+namespace ridgeline {
+namespace {
+
+std::string jetson_name() {
+  const std::string path = "/proc/device-tree/model";
+  const std::string model = is_file(path) ? canonical_name(read_file(path)) : "";
+  for (const char* board : {"agx orin", "orin nx", "xavier nx", "agx xavier"}) {
+    if (contains(model, board)) return board;
+  }
+  return "";
+}
+
+// Typical figures, which only share a measured time among layers until the machine is profiled.
+JsonOutput host_cpu(const std::string& name, Count threads, const char* dtype,
+                    const Json& identity) {
+  const double cores = threads.real();
+  return {{"name", name},
+          {"kind", "cpu"},
+          {"memory_pool", "ram"},
+          {"device",
+           {{"peak_tflops", {{"fp32", 0.1 * cores}, {"int8", 0.2 * cores}}},
+            {"memory_bytes", identity["memory_bytes"].count()},
+            {"memory_gb_per_s", std::min(15 * cores, 80.0)}}},
+          {"precisions", {{{"dtype", dtype}, {"power_w", 2 + 8 * cores}}}},
+          {"runtime", {{"provider", "CPUExecutionProvider"}, {"threads", threads}}}};
+}
+
+JsonOutput host_accelerator(const std::string& name, const std::string& provider,
+                            const Json& identity) {
+  const bool gpu = name != "openvino" && name != "qnn";
+  JsonOutput precisions{{{"dtype", name == "qnn" ? "int8" : "fp32"}, {"power_w", gpu ? 250 : 15}}};
+  if (gpu) precisions.push_back({{"dtype", "fp16"}, {"power_w", 250}});
+  return {
+      {"name", name},
+      {"kind", gpu ? "gpu" : "npu"},
+      {"device",
+       {{"peak_tflops", {{"fp32", gpu ? 20 : 1}, {"fp16", 80}, {"int8", gpu ? 160 : 10}}},
+        {"memory_bytes", identity["memory_bytes"].count()},
+        {"memory_gb_per_s", gpu ? 500 : 50}}},
+      {"precisions", precisions},
+      {"runtime",
+       {{"provider", provider},
+        {"options", name == "qnn" ? JsonOutput{{"backend_type", "htp"}} : JsonOutput::object()}}}};
+}
+
+}  // namespace
+
+Platform host_platform(const BackendOptions& options) {
+  if (const std::string board = jetson_name(); !board.empty()) return find_platform(board);
+  const Worker worker(Backend::OnnxRuntime, options);
+  const Json& identity = worker.identity();
+  const Count cores = identity["cores"].count();
+  JsonOutput devices = JsonOutput::array();
+  for (const char* name : {"CUDA", "Tensorrt", "MIGraphX", "OpenVINO", "QNN"}) {
+    const std::string provider = fmt::format("{}ExecutionProvider", name);
+    if (std::ranges::count(identity["providers"].texts(), provider) > 0)
+      devices.push_back(host_accelerator(canonical_name(name), provider, identity));
+  }
+  devices.push_back(host_cpu("cpu", cores, "fp32", identity));
+  if (cores > 1) devices.push_back(host_cpu("cpu-1t", 1, "fp32", identity));
+  devices.push_back(host_cpu("cpu-int8", cores, "int8", identity));
+  const JsonOutput platform{
+      {"schema", "ridgeline.platform/1"},
+      {"name", "host"},
+      {"title", fmt::format("this machine ({})", plural(cores, "core"))},
+      {"devices", devices},
+      {"links", {{{"latency_ms", 0.05}, {"gb_per_s", 10}, {"power_w", 10}}}},
+      {"caveat",
+       "the host's speeds are guesses; measure them with 'ridgeline profile', and give --costs"},
+      {"notes", {"A CPU device is taken to draw 2 W, and 8 W for each thread."}}};
+  return read_platform(Json::parse(platform.dump(), "host"));
+}
+
+Device calibrate(Count threads, const BackendOptions& options) {
+  Worker worker(Backend::OnnxRuntime, options);
+  return read_device(worker.call("calibrate", {{"threads", threads}}));
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "ridgeline/backends/options.hpp"
+#include "ridgeline/hardware/platform.hpp"
+
+namespace ridgeline {
+
+/// This machine: a Jetson's entry in the catalogue, or else a device for each execution provider
+/// that is installed, with CPU devices that differ in threads and precision.
+Platform host_platform(const BackendOptions& options = {});
+
+/// Measures this machine's CPU roofs with ONNX Runtime. `threads` of 0 means all cores.
+Device calibrate(Count threads = 0, const BackendOptions& options = {});
+
+}  // namespace ridgeline

@@ -1,0 +1,242 @@
+#include <algorithm>
+#include <set>
+
+#include "ridgeline/backends/attribute.hpp"
+#include "ridgeline/backends/profile.hpp"
+#include "ridgeline/core/format.hpp"
+#include "ridgeline/core/units.hpp"
+
+namespace ridgeline {
+namespace {
+
+void set_time(CostLayer& layer, std::size_t device, const LayerCost& measured) {
+  LayerCost cost = layer.costs[device].value_or(LayerCost{});
+  cost.time_ms = measured.time_ms;
+  cost.basis = measured.basis;
+  layer.costs[device] = cost;
+  layer.refusals[device].clear();
+}
+
+// TensorRT 7 books a subgraph's time to the conversions around it.
+std::vector<std::optional<LayerCost>> dla_times(const LayerNames& names,
+                                                const std::vector<RecordedLayer>& kernels,
+                                                const std::vector<double>& weights) {
+  std::vector<std::optional<LayerCost>> costs(weights.size());
+  std::vector<std::size_t> subgraph;
+  double waiting_ms = 0;
+  for (const RecordedLayer& kernel : kernels) {
+    if (kernel.device == "dla" && !is_conversion(kernel.name)) {
+      const auto layers = names.layers_of(kernel);
+      share_time(costs, layers, weights, kernel.time_ms.value_or(0) + std::exchange(waiting_ms, 0));
+      subgraph = kernel.name.starts_with("{ForeignNode") ? std::vector<std::size_t>() : layers;
+    } else if (!is_conversion(kernel.name)) {
+      subgraph.clear();
+      waiting_ms = 0;
+    } else if (!subgraph.empty()) {
+      share_time(costs, subgraph, weights, kernel.time_ms.value_or(0));
+    } else if (&kernel ==
+               kernels.data()) {  // Later conversions are hand-overs, and priced as such.
+      waiting_ms = kernel.time_ms.value_or(0);
+    }
+  }
+  return costs;
+}
+
+// The kernels of one device's recordings, with what its other files say of each.
+std::vector<RecordedLayer> joined_kernels(const std::vector<const Recording*>& recordings,
+                                          bool on_dla) {
+  std::vector<RecordedLayer> kernels;
+  std::map<std::string_view, const RecordedLayer*> described;
+  for (const Recording* recording : recordings) {
+    const bool timed = kernels.empty() && recording->kind != "summary";
+    for (const RecordedLayer& layer : recording->layers) {
+      if (timed && layer.time_ms) kernels.push_back(layer);
+      if (!layer.time_ms) described[layer.name] = &layer;
+    }
+  }
+  for (RecordedLayer& kernel : kernels) {
+    if (const auto found = described.find(kernel.name); found != described.end()) {
+      kernel.device = found->second->device;
+      kernel.onnx_nodes = found->second->onnx_nodes;
+    }
+    if (on_dla && kernel.device.empty() && kernel.name.starts_with("{ForeignNode"))
+      kernel.device = "dla";
+  }
+  return kernels;
+}
+
+void mark_fallbacks(CostTable& table, std::size_t device, const Recording& recording) {
+  const std::set<std::string_view> moved(recording.fallbacks.begin(), recording.fallbacks.end());
+  for (CostLayer& layer : table.layers) {
+    for (const std::string& node : layer.nodes) {
+      if (!moved.contains(node)) continue;
+      layer.costs[device].reset();
+      layer.refusals[device] = "TensorRT moved it to the GPU";
+    }
+  }
+}
+
+// A whole inference's time, less that of the layers that ran elsewhere and their hand-overs.
+void apportion_latency(CostTable& table, std::size_t device, double latency_ms) {
+  const auto weights = estimated_weights(table, device);
+  std::vector<std::size_t> own;
+  for (std::size_t i = 0; i < table.layers.size(); ++i) {
+    const bool here = table.layers[i].costs[device].has_value();
+    here ? own.push_back(i) : void(latency_ms -= weights[i]);
+    if (i > 0 && here != table.layers[i - 1].costs[device].has_value())
+      latency_ms -= table.transition(device, device == 0 ? table.devices.size() - 1 : 0)
+                        .time_ms(table.layers[i - 1].output_bytes);
+  }
+  if (latency_ms <= 0)
+    throw Error("the recorded latency is too short for this model",
+                "check that the recording is of this model");
+  std::vector<std::optional<LayerCost>> costs(weights.size());
+  share_time(costs, own, weights, latency_ms);
+  for (const std::size_t i : own) set_time(table.layers[i], device, *costs[i]);
+}
+
+// Gives each recording a device of the platform.
+void assign_devices(std::vector<Recording>& recordings, const Platform& platform) {
+  std::set<std::string> known;
+  for (Recording& recording : recordings) {
+    if (recording.passed == false) {
+      throw Error(fmt::format("{} is of a run that failed{}", recording.file,
+                              recording.errors.empty() ? "" : ": " + recording.errors.back()),
+                  "record a run that passes");
+    }
+    const auto& layers = recording.layers;
+    const bool unclear =
+        layers.empty() || std::ranges::any_of(layers, [](const RecordedLayer& layer) {
+          return layer.device.empty() && layer.name.starts_with("{ForeignNode");
+        });
+    if (recording.device.empty() && std::ranges::count(layers, "dla", &RecordedLayer::device) > 0)
+      recording.device = "dla";
+    if (recording.device.empty() && !unclear) recording.device = "gpu";
+    if (recording.device.empty()) continue;
+    const auto of_kind = std::ranges::find(platform.processors, recording.device, &Processor::kind);
+    const bool named =
+        std::ranges::count(platform.processors, recording.device, &Processor::name) > 0;
+    recording.device = !named && of_kind != platform.processors.end()
+                           ? of_kind->name
+                           : platform.processor(recording.device).name;
+    known.insert(recording.device);
+  }
+  for (Recording& recording : recordings) {
+    if (!recording.device.empty()) continue;
+    if (known.size() != 1) {
+      throw Error(fmt::format("{} does not say which device it is of", recording.file),
+                  fmt::format("write it as DEVICE:FILE, such as dla:{}", recording.file));
+    }
+    recording.device = *known.begin();
+  }
+}
+
+}  // namespace
+
+void apply_kernels(CostTable& table, const Chain& chain, const Processor& processor,
+                   const std::vector<RecordedLayer>& kernels, bool on_dla) {
+  const LayerNames names(chain);
+  const std::size_t device = table.device_index(processor.name);
+  const auto weights = estimated_weights(table, device);
+  std::vector<std::optional<LayerCost>> costs;
+  if (on_dla) {
+    costs = dla_times(names, kernels, weights);
+  } else {
+    for (const LayerCost& cost : attribute_kernels(names, kernels, weights))
+      costs.emplace_back(cost);
+  }
+  for (std::size_t i = 0; i < costs.size(); ++i) {
+    CostLayer& layer = table.layers[i];
+    if (!costs[i] ||
+        (!layer.costs[device] && (!on_dla || layer.refusals[device].starts_with("it would"))))
+      continue;
+    set_time(layer, device, *costs[i]);
+    for (const CostLayer& other : table.layers) {
+      if (layer.costs[device]->precision) break;
+      if (other.costs[device]) layer.costs[device]->precision = other.costs[device]->precision;
+    }
+  }
+}
+
+void set_energies(CostTable& table, const Platform& platform,
+                  const std::vector<std::optional<double>>& powers_w) {
+  std::vector<std::string> unmetered;
+  for (std::size_t d = 0; d < table.devices.size(); ++d) {
+    if (!powers_w[d]) unmetered.push_back(table.devices[d].name);
+    for (CostLayer& layer : table.layers) {
+      if (auto& cost = layer.costs[d])
+        cost->energy_mj =
+            cost->time_ms * powers_w[d].value_or(power_of(platform.processors[d], cost->precision));
+    }
+  }
+  table.energy_basis = unmetered.empty() ? Basis::Measured : Basis::Estimated;
+  if (!unmetered.empty()) {
+    table.warnings.push_back(fmt::format(
+        "no power was measured for {}, so energy is estimated as time times the platform's power",
+        join(unmetered)));
+  }
+}
+
+CostTable import_costs(const Chain& chain, const Platform& platform, PrecisionChoice precision,
+                       std::vector<Recording> recordings) {
+  assign_devices(recordings, platform);
+  std::map<std::string, DType> precisions;
+  for (const auto& [device, dtype] : precision.fixed)
+    precisions[platform.processor(device).name] = dtype;
+  for (const Recording& recording : recordings) {
+    if (recording.precision &&
+        precisions.emplace(recording.device, *recording.precision).first->second !=
+            recording.precision) {
+      throw Error(fmt::format("{} is in {}, but {} is otherwise in {}", recording.file,
+                              name_of(*recording.precision), recording.device,
+                              name_of(precisions[recording.device])),
+                  "import one precision for each device");
+    }
+  }
+  precision.fixed.assign(precisions.begin(), precisions.end());
+  CostTable table = estimate_costs(chain, platform, precision);
+  const LayerNames names(chain);
+  std::vector<std::optional<double>> powers(table.devices.size());
+  for (std::size_t d = 0; d < powers.size(); ++d) {
+    const Processor& processor = platform.processors[d];
+    const bool on_dla = processor.kind == "dla";
+    std::vector<const Recording*> own;
+    std::optional<double> latency_ms;
+    for (const Recording& recording : recordings) {
+      if (recording.device != processor.name) continue;
+      own.push_back(&recording);
+      if (recording.power_w) powers[d] = recording.power_w;
+      if (recording.latency_ms) latency_ms = recording.latency_ms;
+      if (on_dla) mark_fallbacks(table, d, recording);
+      if (!recording.power_w && !recording.latency_ms &&
+          (recording.layers.empty() || recording.kind == "summary"))
+        table.warnings.push_back(recording.file +
+                                 " holds no time or power of this model, and is not used");
+    }
+    const auto kernels = joined_kernels(own, on_dla);
+    const auto known = std::ranges::count_if(
+        kernels, [&](const RecordedLayer& kernel) { return !names.layers_of(kernel).empty(); });
+    if (2 * known <
+        std::ranges::count_if(
+            kernels, [](const RecordedLayer& kernel) { return !is_conversion(kernel.name); })) {
+      throw Error(fmt::format("only {} of the {} recorded for {} name nodes of {}", known,
+                              plural(kernels.size(), "layer"), processor.name, chain.record.name),
+                  "give the ONNX file that the engine was built from");
+    }
+    if (!kernels.empty()) apply_kernels(table, chain, processor, kernels, on_dla);
+    if (kernels.empty() && latency_ms) apportion_latency(table, d, *latency_ms);
+    if (kernels.empty() && !latency_ms)
+      table.warnings.push_back(
+          fmt::format("no time is recorded for {}, so its times are estimated", processor.name));
+    if (!kernels.empty() && !precisions.contains(processor.name)) {
+      table.warnings.push_back(
+          fmt::format("the recordings for {0} do not give a precision, so {1} is assumed; set it "
+                      "with --precision {0}:TYPE",
+                      processor.name, name_of(processor.modes[0].dtype)));
+    }
+  }
+  set_energies(table, platform, powers);
+  return table;
+}
+
+}  // namespace ridgeline

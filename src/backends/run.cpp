@@ -1,0 +1,101 @@
+#include "ridgeline/backends/run.hpp"
+
+#include <algorithm>
+
+#include "ridgeline/backends/build.hpp"
+#include "ridgeline/backends/worker.hpp"
+#include "ridgeline/core/file.hpp"
+#include "ridgeline/core/format.hpp"
+
+namespace ridgeline {
+namespace {
+
+Json load_manifest(const std::string& folder) {
+  if (!is_file(folder + "/build.json"))
+    throw Error(folder + " is not a build: it holds no build.json",
+                "give the folder that 'ridgeline build' wrote");
+  Json manifest = Json::load(folder + "/build.json");
+  manifest.require_schema("ridgeline.build/1");
+  for (const std::string& name : manifest["files"].texts()) {
+    if (!path_exists(folder + "/" + name))
+      throw Error(fmt::format("{} lacks {}", folder, name), "build it again");
+  }
+  return manifest;
+}
+
+JsonOutput inputs_json(const ModelRecord& model, const RunOptions& options) {
+  std::vector<std::string> names;
+  for (const auto& input : model.shapes) names.push_back(input.first);
+  JsonOutput files = JsonOutput::object();
+  for (const auto& [name, path] : options.inputs) {
+    if (std::ranges::count(names, name) == 0) {
+      throw Error(fmt::format("--input names '{}', which is not an input", name),
+                  fmt::format("{}the inputs are {}", did_you_mean(name, names), join(names)));
+    }
+    if (same_file(path, options.outputs_path))
+      throw Error(path + " is an input", "save the outputs in another file");
+    files[name] = path;
+  }
+  return files;
+}
+
+}  // namespace
+
+RunResult run_build(const std::string& folder, const RunOptions& options) {
+  const Json manifest = load_manifest(folder);
+  RunResult result{.plan = read_plan(Json::load(folder + "/plan.json")),
+                   .iterations = options.effort.iterations};
+  ExecutionPlan& plan = result.plan;
+  for (const Fragment& fragment : plan.fragments) refuse_remote(fragment.device, fragment.node);
+  if (manifest["plan_id"].text() != plan.id)
+    throw Error(folder + "/plan.json is not the plan that was built", "build it again");
+  if (!options.model_path.empty()) plan.model.path = options.model_path;
+  if (options.verify) check_model_file(plan.model);
+  const JsonOutput inputs = inputs_json(plan.model, options);
+  if (!options.outputs_path.empty()) {
+    if (same_file(options.outputs_path, plan.model.path))
+      throw Error(plan.model.path + " is the model", "save the outputs in another file");
+    if (!path_exists(options.outputs_path)) const AtomicFile trial(options.outputs_path);
+  }
+  Worker worker(manifest["backend"].text() == name_of(Backend::TensorRt) ? Backend::TensorRt
+                                                                         : Backend::OnnxRuntime,
+                options.backend);
+  const Json reply = worker.call("run", {{"folder", folder},
+                                         {"build", JsonOutput::parse(manifest.dump())},
+                                         {"inputs", inputs},
+                                         {"shapes", plan.model.shapes},
+                                         {"outputs", plan.model.outputs},
+                                         {"seed", options.seed},
+                                         {"reference", options.verify ? plan.model.path : ""},
+                                         {"save", !options.outputs_path.empty()},
+                                         {"overlap_io", plan.overlap_io},
+                                         {"micro_batching", plan.micro_batching},
+                                         {"iterations", options.effort.iterations},
+                                         {"warmup", options.effort.warmup}});
+  result.measured_ms = reply["time_ms"].number();
+  result.spread = reply["spread"].number();
+  for (const auto& [id, time] : reply["fragments"].members())
+    result.fragments.push_back({id, time.number()});
+  for (const auto& [name, time] : reply["features"].members())
+    result.features.push_back({name, time.number()});
+  result.warnings = worker.warnings;
+  if (options.verify) {
+    result.max_abs_error = reply["max_abs_error"].number();
+    const bool exact = std::ranges::all_of(plan.fragments, [](const Fragment& part) {
+      return bits(part.precision.value_or(DType::Fp32)) >= 32;
+    });
+    result.verified = !exact || *result.max_abs_error <= fp32_tolerance;
+    if (!exact) {
+      result.warnings.push_back(
+          fmt::format("part of the plan runs below FP32, and its outputs differ from the whole "
+                      "model's by up to {:.3g}; "
+                      "judge that on your own data",
+                      *result.max_abs_error));
+    }
+  }
+  if (!options.outputs_path.empty())
+    write_file(options.outputs_path, MappedFile(worker.scratch() / "outputs.npz", true).bytes());
+  return result;
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "ridgeline/backends/options.hpp"
+#include "ridgeline/planner/plan.hpp"
+
+namespace ridgeline {
+
+/// What an FP32 plan may differ by from the whole model.
+inline constexpr double fp32_tolerance = 1e-4;
+
+struct RunOptions {
+  /// NumPy files by the name of an input. The other inputs are drawn from `seed`.
+  std::vector<std::pair<std::string, std::string>> inputs = {};
+  Count seed = 0;
+  bool verify = false;
+  std::string model_path = {};    ///< For `verify`, in place of the one that the plan records.
+  std::string outputs_path = {};  ///< An .npz file to save the outputs in.
+  Effort effort = {};
+  BackendOptions backend = {};
+};
+
+struct RunResult {
+  struct Timed {
+    std::string name;  ///< Of a fragment or a feature.
+    double measured_ms;
+  };
+
+  ExecutionPlan plan;
+  double measured_ms = 0;  ///< The median, with the fragments in sequence as the plan prices them.
+  double spread = 0;       ///< The interquartile range of the runs, as a share of that.
+  Count iterations;
+  std::vector<Timed> fragments;  ///< None for an engine, which runs as a whole.
+  std::vector<Timed> features;
+  std::optional<double> max_abs_error;
+  bool verified = true;  ///< False only if a plan with nothing lowered is off by too much.
+  std::vector<std::string> warnings;
+};
+
+/// Runs what `build` wrote.
+RunResult run_build(const std::string& folder, const RunOptions& options = {});
+
+}  // namespace ridgeline

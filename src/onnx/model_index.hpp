@@ -1,0 +1,43 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "ridgeline/graph/graph.hpp"
+#include "ridgeline/onnx/proto.hpp"
+
+namespace ridgeline::onnx {
+
+/// A file's tensors by name, joined to the graph that was read from it.
+class ModelIndex {
+ public:
+  static constexpr std::uint32_t nowhere = UINT32_MAX;
+
+  struct Entry {
+    std::uint32_t source = nowhere;  ///< The node that makes it.
+    const TensorProto* initializer = nullptr;
+    const ValueInfo* declared = nullptr;  ///< If it is an input or output of the model.
+    const Tensor* tensor = nullptr;       ///< If its shape is known.
+  };
+
+  ModelIndex(const ModelProto& model, const Graph& graph);
+
+  const NodeProto& node(std::uint32_t source) const {
+    return model_.graph.nodes.at(graph_.sources[source].position);
+  }
+  /// Null for a name that only a subgraph defines.
+  const Entry* find(std::string_view name) const;
+
+  /// What a Shape or Size node gives, as a TensorProto; empty for any other node.
+  std::string frozen_shape(std::uint32_t source) const;
+  /// A ValueInfoProto with the tensor's fixed shape.
+  std::string value_info(std::string_view name) const;
+
+ private:
+  std::int64_t element_type(std::string_view name) const;
+
+  const ModelProto& model_;
+  const Graph& graph_;
+  std::unordered_map<std::string_view, Entry> entries_;
+};
+
+}  // namespace ridgeline::onnx
