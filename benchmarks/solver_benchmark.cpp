@@ -19,7 +19,7 @@ void solve_placement(benchmark::State& state, test::Family family, bool use_z3) 
   limits.objective = Objective::Time;
   Solution solution;
   for ([[maybe_unused]] const auto iteration : state)
-    solution = use_z3 ? axonn::solve_with_z3(table, limits, 30) : solve_exactly(table, limits);
+    solution = use_z3 ? axonn::solve_with_z3(table, limits, 20) : solve_exactly(table, limits);
   state.counters["proven"] = solution.proven ? 1 : 0;
 }
 

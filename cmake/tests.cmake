@@ -31,7 +31,9 @@ target_compile_definitions(ridgeline_tests PRIVATE
 target_link_libraries(ridgeline_tests PRIVATE ridgeline ${RIDGELINE_MODULES} ${RIDGELINE_FMT}
   nlohmann_json::nlohmann_json protozero::protozero GTest::gmock GTest::gtest_main rapidcheck
   Threads::Threads)
-add_dependencies(ridgeline_tests ridgeline_cli)
+add_library(fake_nvml MODULE tests/backends/fake_nvml.cpp)
+add_dependencies(ridgeline_tests ridgeline_cli fake_nvml)
+target_compile_definitions(ridgeline_tests PRIVATE RIDGELINE_FAKE_NVML="$<TARGET_FILE:fake_nvml>")
 gtest_discover_tests(ridgeline_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
                      PROPERTIES TIMEOUT 300)
 

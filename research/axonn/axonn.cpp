@@ -29,8 +29,7 @@ Build build_engine(const Chain& model, const Platform& platform, const std::stri
   timing.calibration_cache.clear();
   CostTable costs = profile(model, platform, precision, timing, options.profiling);
   std::erase_if(costs.warnings, [](const std::string& text) {
-    return text.starts_with("INT8 is calibrated") ||
-           text.starts_with("--");  // Building says so where it applies.
+    return text.starts_with("--");  // Building says so where it applies.
   });
   ExecutionPlan plan = solve(std::move(costs), options.solving);
   if (!plan.feasible) return {.plan = std::move(plan)};

@@ -36,6 +36,7 @@ class Z3 {
 
   /// "sat", "unsat", or "unknown" once the time is up.
   std::string check() {
+    if (left_s() <= 0) return "unknown";
     say(fmt::format("(set-option :timeout {:.0f})\n(check-sat)\n",
                     std::clamp(1000 * left_s(), 1.0, 4e9)));
     const std::string answer = reply();
@@ -151,24 +152,19 @@ Solution solve_with_z3(const CostTable& costs, const Limits& limits, double time
                              "run: pip install 'ridgeline[axonn]'");
   Z3 z3(program, timeout_s);
   z3.say(formulate(costs, limits));
-  // Any plan first, so that a time-out has one to show.
-  const std::string feasible = z3.check();
-  if (feasible != "sat") return {.proven = feasible == "unsat", .timed_out = feasible != "unsat"};
-  const auto first = z3.assignment(costs);
+  // Each plan becomes a bound for the next, so a time-out always has the best so far to show.
   const bool by_time = limits.objective == Objective::Time;
-  z3.say(by_time ? "(minimize time)\n" : "(minimize energy)\n");
-  const bool finished = z3.check() == "sat";
-  const auto last = z3.assignment(costs);
-  if (finished && last) return {.assignment = last};
-  const auto value = [&](const std::optional<Assignment>& plan) {
-    if (!plan) return HUGE_VAL;
-    const Evaluation cost = evaluate(costs, *plan);
-    return !broken_limit(costs, limits, cost).empty() ? HUGE_VAL
-           : by_time                                  ? cost.time_ms
-                                                      : cost.energy_mj;
-  };
-  return {
-      .assignment = value(last) < value(first) ? last : first, .proven = false, .timed_out = true};
+  for (std::optional<Assignment> best;;) {
+    const std::string answer = z3.check();
+    const auto better = answer == "sat" ? z3.assignment(costs) : std::nullopt;
+    if (!better)
+      return {.assignment = best, .proven = answer == "unsat", .timed_out = answer != "unsat"};
+    best = better;
+    const Evaluation cost = evaluate(costs, *best);
+    const double value = by_time ? cost.time_ms : cost.energy_mj;
+    z3.say(fmt::format("(assert (< (+ {} 0.000000000001) {}))\n", by_time ? "time" : "energy",
+                       real(value * (1 - 1e-11))));
+  }
 }
 
 }  // namespace ridgeline::axonn

@@ -20,13 +20,15 @@ void set_time(CostLayer& layer, std::size_t device, const LayerCost& measured) {
 // TensorRT 7 books a subgraph's time to the conversions around it.
 std::vector<std::optional<LayerCost>> dla_times(const LayerNames& names,
                                                 const std::vector<RecordedLayer>& kernels,
-                                                const std::vector<double>& weights) {
+                                                const std::vector<double>& weights,
+                                                const std::set<std::size_t>& straddling) {
   std::vector<std::optional<LayerCost>> costs(weights.size());
   std::vector<std::size_t> subgraph;
   double waiting_ms = 0;
   for (const RecordedLayer& kernel : kernels) {
     if (kernel.device == "dla" && !is_conversion(kernel.name)) {
-      const auto layers = names.layers_of(kernel);
+      auto layers = names.layers_of(kernel);
+      std::erase_if(layers, [&](std::size_t i) { return straddling.contains(i); });
       share_time(costs, layers, weights, kernel.time_ms.value_or(0) + std::exchange(waiting_ms, 0));
       subgraph = kernel.name.starts_with("{ForeignNode") ? std::vector<std::size_t>() : layers;
     } else if (!is_conversion(kernel.name)) {
@@ -140,7 +142,14 @@ void apply_kernels(CostTable& table, const Chain& chain, const Processor& proces
   const auto weights = estimated_weights(table, device);
   std::vector<std::optional<LayerCost>> costs;
   if (on_dla) {
-    costs = dla_times(names, kernels, weights);
+    std::set<std::size_t> straddling;  // The DLA's rules refuse them, and part did run on the GPU.
+    for (const RecordedLayer& kernel : kernels) {
+      if (kernel.device == "dla" || is_conversion(kernel.name)) continue;
+      for (const std::size_t i : names.layers_of(kernel)) {
+        if (!table.layers[i].costs[device]) straddling.insert(i);
+      }
+    }
+    costs = dla_times(names, kernels, weights, straddling);
   } else {
     for (const LayerCost& cost : attribute_kernels(names, kernels, weights))
       costs.emplace_back(cost);

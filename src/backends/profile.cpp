@@ -207,7 +207,13 @@ CostTable profile(const Chain& chain, const Platform& platform, const PrecisionC
   }
   fit_transitions(table, platform, result["splits"]);
   set_energies(table, platform, powers);
-  keep_caches(worker, options);
+  // Ranges from noise serve for timing, and must not pass for a calibration.
+  const bool synthetic = std::erase_if(worker.warnings, [](const std::string& text) {
+                           return text.starts_with("INT8 is calibrated");
+                         }) > 0;
+  BackendOptions kept_options = options;
+  if (synthetic) kept_options.calibration_cache.clear();
+  keep_caches(worker, kept_options);
   table.warnings.insert(table.warnings.end(), worker.warnings.begin(), worker.warnings.end());
   if (!kept.empty()) write_file(kept, to_json(table));
   return table;

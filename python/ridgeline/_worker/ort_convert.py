@@ -46,6 +46,7 @@ class Converter:
         self.ranges = ""
         self.types: list[str] = []
         self.large = False
+        self.opset = 0
         logging.getLogger().setLevel(logging.ERROR)
 
     def copy(self, stage: Json) -> Json:
@@ -88,6 +89,7 @@ class Converter:
         options = self.request["options"]
         if not self.ranges:
             model = onnx.load(self.whole, load_external_data=False)
+            self.opset = max(o.version for o in model.opset_import if o.domain in ("", "ai.onnx"))
             # Elsewhere an Add may apply a mask, whose range no 8 bits can hold.
             present = {node.op_type for node in model.graph.node}
             plain = "Conv" in present and "Where" not in present
@@ -121,7 +123,7 @@ class Converter:
             source,
             target,
             op_types_to_quantize=self.types,
-            per_channel=True,
+            per_channel=self.opset >= 13,
             reduce_range=True,  # Without VNNI, full-range products saturate.
             activation_type=QuantType.QUInt8,
             use_external_data_format=self.large,

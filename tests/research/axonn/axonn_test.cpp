@@ -2,8 +2,10 @@
 
 #include <gmock/gmock.h>
 
+#include "ridgeline/backends/host.hpp"
+#include "ridgeline/backends/power.hpp"
 #include "ridgeline/core/process.hpp"
-#include "support/models.hpp"
+#include "support/onnx_writer.hpp"
 #include "support/placements.hpp"
 #include "support/program.hpp"
 #include "support/refusal.hpp"
@@ -13,6 +15,11 @@ namespace ridgeline::test {
 namespace {
 
 using testing::HasSubstr;
+
+// RAPL or NVML would also put measured powers in place of the test's.
+bool has_onnxruntime() {
+  return refusal([] { host_platform(); }) == "no error" && find_power_meters().empty();
+}
 
 TEST(Axonn, DefaultsToFourFifthsOfTheEnergyAndOneTransition) {
   const ExecutionPlan plan =
@@ -48,6 +55,33 @@ TEST(Axonn, ATimeOutIsReportedWithTheBestPlanSoFar) {
   EXPECT_TRUE(plan.timed_out);
   EXPECT_FALSE(plan.optimal);
   EXPECT_LE(plan.energy_mj, plan.limits.energy_mj);
+}
+
+TEST(Axonn, BuildEngineProfilesSolvesAndBuildsWithABatcherOfTheCallers) {
+  if (!has_onnxruntime()) GTEST_SKIP() << "it needs ONNX Runtime, and no power meter";
+  const Sandbox sandbox;
+  OnnxGraph net;
+  const auto weight = [&] { return net.raw({4, 4}, Element::Float, std::string(64, '\x3c')); };
+  net.node("MatMul", {net.op("MatMul", {net.input("x", {1, 4}), weight()}), weight()}, {"y"});
+  net.output("y");
+  // Only the INT8 device is within the budget.
+  const Platform platform = read_platform(Json::parse(R"({"devices": [
+      {"name": "wide", "kind": "cpu", "device": "a100", "precisions": [{"dtype": "fp16", "power_w": 1e6}]},
+      {"name": "narrow", "kind": "cpu", "device": "a100", "precisions": [{"dtype": "int8", "power_w": 1}]}],
+      "links": [{"latency_ms": 0, "gb_per_s": 1, "power_w": 1}]})",
+                                                      "toy"));
+  int batches = 0;
+  axonn::BuildOptions options{.solving = {.energy_ratio = 0.01}, .profiling = {2, 1}};
+  options.backend.calibration.batcher = [&] {
+    return ++batches <= 3 ? std::optional(std::vector<float>{1, 2, 3, 4}) : std::nullopt;
+  };
+  const Build built = axonn::build_engine(sandbox.write("m.onnx", net.model()), platform,
+                                          sandbox.path("out"), options);
+  EXPECT_EQ(batches, 4);
+  ASSERT_EQ(built.plan.fragments.size(), 1U);
+  EXPECT_EQ(built.plan.fragments[0].device, "narrow");
+  EXPECT_THAT(built.files, testing::Contains("f0.onnx"));
+  EXPECT_THAT(built.warnings, testing::Not(testing::Contains(HasSubstr("synthetic"))));
 }
 
 TEST(Axonn, IsListedWithoutZ3AndSaysHowToGetIt) {

@@ -1,0 +1,103 @@
+"""Profiles six models, builds plans with transitions, and compares predicted with measured time.
+
+Needs torch, torchvision and huggingface_hub. The CNNs' weights are random. Leave the machine idle.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import time
+import warnings
+from pathlib import Path
+
+import onnx
+import torch
+import torchvision
+from huggingface_hub import hf_hub_download
+from process_cpu import ROOT
+from torch import nn
+
+
+class UNet(nn.Module):
+    def __init__(self, widths=(16, 32, 64, 128)):
+        super().__init__()
+
+        def block(a, b):
+            convs = nn.Conv2d(a, b, 3, padding=1), nn.Conv2d(b, b, 3, padding=1)
+            return nn.Sequential(convs[0], nn.ReLU(), convs[1], nn.ReLU())
+
+        self.down = nn.ModuleList(map(block, (3, *widths), widths))
+        self.grow = nn.ModuleList(nn.ConvTranspose2d(2 * w, w, 2, 2) for w in widths[-2::-1])
+        self.up = nn.ModuleList(block(2 * w, w) for w in widths[-2::-1])
+        self.head = nn.Conv2d(widths[0], 2, 1)
+
+    def forward(self, x):
+        skips = []
+        for block in self.down:
+            x = block(torch.max_pool2d(x, 2) if skips else x)
+            skips.append(x)
+        for grow, block, skip in zip(self.grow, self.up, skips[-2::-1], strict=True):
+            x = block(torch.cat([grow(x), skip], 1))
+        return self.head(x)
+
+
+def model_words(name, folder):
+    if name == "minilm":
+        return [hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), "--input-tokens=128"]
+    path = folder / f"{name}.onnx"
+    if not path.exists():
+        extra = {"aux_logits": False, "init_weights": False} if name == "googlenet" else {}
+        model = UNet() if name == "unet" else torchvision.models.get_model(name, **extra)
+        image = torch.randn(2, 3, 224, 224)
+        for norm in model.modules():  # With true statistics, activations stay near 1.
+            if isinstance(norm, nn.BatchNorm2d):
+                norm.momentum = 1
+        model.train()(image)
+        torch.onnx.export(model.eval(), (image[:1],), path, dynamo=False, opset_version=17)
+    return [path]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    every = ["resnet18", "resnet50", "googlenet", "vgg19", "unet", "minilm"]
+    parser.add_argument("models", nargs="*", default=every)
+    parser.add_argument("--bin", default=str(ROOT / "build/bin/ridgeline"))
+    parser.add_argument("--folder", type=Path, default=ROOT / "build/prediction")
+    options = parser.parse_args()
+    options.folder.mkdir(parents=True, exist_ok=True)
+    costs, plan, out = (options.folder / name for name in ("costs.json", "plan.json", "out"))
+    warnings.simplefilter("ignore")
+
+    def ask(*words):
+        command = [options.bin, *words, "--format=json", "--log-level=error"]
+        return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout or "0")
+
+    errors, noises = [], []
+    for name in options.models:
+        words = model_words(name, options.folder)
+        start = time.monotonic()
+        layers = len(ask("profile", *words, "--platform=host", "-o", costs)["layers"])
+        print(f"{name}: profiled in {time.monotonic() - start:.0f} s", flush=True)
+        for devices in (["cpu", "cpu-1t"], ["cpu-1t", "cpu-int8", "cpu"]):
+            ends = [layers * i // len(devices) for i in range(len(devices) + 1)]
+            pins = [f"--pin={ends[i]}-{ends[i + 1] - 1}:{d}" for i, d in enumerate(devices)]
+            ask("plan", "--costs", costs, *pins, "-o", plan)
+            for file in ask("build", plan, "-o", out)["files"]:
+                if file.endswith(".onnx"):
+                    onnx.checker.check_model(out / file)
+            first, second = ask("run", out, "--verify"), ask("run", out)
+            errors.append(abs(first["predicted_ms"] / first["measured_ms"] - 1))
+            noises.append(abs(second["measured_ms"] / first["measured_ms"] - 1))
+            print(
+                f"  {', '.join(devices):24} predicted {first['predicted_ms']:.1f} ms, measured "
+                f"{first['measured_ms']:.1f} and {second['measured_ms']:.1f}; "
+                f"outputs off by {first['max_abs_error']:.1e}",
+                flush=True,
+            )
+    print(f"median error {statistics.median(errors):.1%} (at most {max(errors):.1%})")
+    print(f"median change between two runs {statistics.median(noises):.1%} ({max(noises):.1%})")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,138 @@
+// The recordings here are written for these tests, in the shapes that trtexec uses.
+#include <gmock/gmock.h>
+
+#include "ridgeline/backends/attribute.hpp"
+#include "ridgeline/backends/profile.hpp"
+#include "support/networks.hpp"
+#include "support/refusal.hpp"
+
+namespace ridgeline::test {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+// The layers are c0 + r0, c1 + r1, c2 + r2 and pool.
+Chain three_convolutions() {
+  Network net;
+  auto x = net.input("x", {1, 8, 16, 16});
+  for (const std::string n : {"0", "1", "2"})
+    x = net.node("Relu", {net.node("Conv", {x, net.weight({8, 8, 1, 1})}, {"c" + n})}, {"r" + n});
+  net.output(net.node("GlobalAveragePool", {x}, {"pool"}));
+  return make_chain(parse_model(net.model(), "test.onnx", {.for_placement = true}));
+}
+
+Recording profile_recording(const std::vector<std::pair<std::string, double>>& entries,
+                            const std::string& device = "") {
+  std::string text = "[\n  { \"count\" : 10 }\n";
+  for (const auto& [name, ms] : entries)
+    text += R"(, { "name" : ")" + name + R"(", "timeMs" : 9, "averageMs" : )" + std::to_string(ms) +
+            " }\n";
+  Recording recording = parse_recording(text + "]", "profile.json");
+  recording.device = device;
+  return recording;
+}
+
+CostTable imported(const std::vector<Recording>& recordings) {
+  return import_costs(three_convolutions(), find_platform("agx-orin"), {}, recordings);
+}
+
+double time_of(const CostTable& table, std::size_t layer, std::size_t device) {
+  return table.layers[layer].costs[device].value().time_ms;
+}
+
+constexpr const char* dla_log =
+    R"(&&&& RUNNING TensorRT.trtexec [TensorRT v8602] # trtexec --useDLACore=0
+[01/01/2026-10:00:00] [I] Precision: FP32+FP16
+[01/01/2026-10:00:01] [W] [TRT] Layer 'c2' (CONVOLUTION): Unsupported on DLA. Switching this layer's device type to GPU.
+[01/01/2026-10:00:02] [I] [TRT] [GpuLayer] REDUCE: pool
+[01/01/2026-10:00:03] [I] GPU Compute Time: min = 1 ms, max = 9 ms, mean = 5 ms, median = 4 ms
+&&&& PASSED TensorRT.trtexec [TensorRT v8602] # trtexec --useDLACore=0
+)";
+
+TEST(Import, KernelNamesLeadBackToLayers) {
+  const LayerNames names(three_convolutions());
+  EXPECT_THAT(names.layers_of({"c1 + r1"}), ElementsAre(1));
+  EXPECT_THAT(names.layers_of({"c0 + r0 || c2"}), ElementsAre(0, 2));
+  EXPECT_THAT(names.layers_of({"PWN(r0, PWN(r1, r2))"}), ElementsAre(0, 1, 2));
+  EXPECT_THAT(names.layers_of({"{ForeignNode[c0...r2 + (Unnamed Layer* 7) [Shuffle]]}"}),
+              ElementsAre(0, 1, 2));
+  EXPECT_THAT(
+      names.layers_of({"Reformatting CopyNode for Input Tensor 0 to {ForeignNode[c1...r2]}"}),
+      ElementsAre(1));
+  EXPECT_THAT(names.layers_of({"r2_nchwc"}), ElementsAre(2));
+  EXPECT_THAT(names.layers_of({"reshape_after_pool"}), ElementsAre(3));
+  EXPECT_THAT(names.layers_of({"__myl_Mul_myl0_1", {}, "", {"pool"}}), ElementsAre(3));
+}
+
+TEST(Import, AnUnknownKernelGoesToTheLayerThatHasNone) {
+  const CostTable table = imported({profile_recording({{"c0 + r0", 1},
+                                                       {"odd \"name\"", 2},
+                                                       {"c2 + r2", 3},
+                                                       {"pool", 4},
+                                                       {"pool output reformatter 0", 1}})});
+  EXPECT_THAT((std::vector{time_of(table, 0, 0), time_of(table, 1, 0), time_of(table, 3, 0)}),
+              ElementsAre(1, 2, 5));
+  EXPECT_EQ(table.layers[0].costs[0]->basis, Basis::Measured);
+  EXPECT_EQ(table.layers[0].costs[1]->basis, Basis::Estimated);
+}
+
+TEST(Import, ADlaSubgraphsTimeIsApportionedWhereverItIsBooked) {
+  for (const Recording& recording :
+       {profile_recording({{"{ForeignNode[c0...r2]}", 6},
+                           {"Reformatting CopyNode for Input Tensor 0 to pool", 1},
+                           {"pool", 1}},
+                          "dla"),
+        profile_recording({{"x to nvm", 0.5},
+                           {"{c0,r0,c1,r1,c2,r2}", 0.5},
+                           {"pool input reformatter 0", 5},
+                           {"pool", 1}})}) {
+    const CostTable table = imported({recording});
+    EXPECT_NEAR(time_of(table, 1, 1), 2, 1e-9);
+    EXPECT_EQ(table.layers[1].costs[1]->basis, Basis::Apportioned);
+    EXPECT_FALSE(table.layers[3].costs[1]);
+  }
+}
+
+TEST(Import, ALogGivesVersionPrecisionFallbacksAndLatency) {
+  const Recording log = parse_recording(dla_log, "run.log");
+  EXPECT_EQ(log.version, "8.6.2");
+  EXPECT_EQ(log.layers.at(0).name, "pool");
+  const CostTable table =
+      imported({log, parse_recording("RAM 1/2MB CPU [1%@7] VDD_IN 10000mW/1mW\n", "power.txt")});
+  EXPECT_EQ(table.layers[0].costs[1]->precision, DType::Fp16);
+  EXPECT_FALSE(table.layers[2].costs[1]);
+  EXPECT_NEAR(time_of(table, 0, 1) + time_of(table, 1, 1) + time_of(table, 2, 0) +
+                  time_of(table, 3, 0) + table.transition(1, 0).time_ms(8192),
+              4, 1e-9);
+  EXPECT_DOUBLE_EQ(table.layers[0].costs[1]->energy_mj, 10 * time_of(table, 0, 1));
+}
+
+TEST(Import, ProfileTablesHaveTheNameOnEitherSide) {
+  for (const char* table :
+       {"[t] [I] Layer Time (ms) Avg. Time (ms) Median Time (ms) Time %\n[t] [I]  a + b  9 0.5 "
+        "0.25 100\n[t] [I] Total 9 1 1 100\n",
+        "[t] [I] Time(ms) Avg.(ms) Median(ms) Time(%) Layer\n[t] [I]  9 0.5 0.25 100  a + b\n"}) {
+    const Recording recording = parse_recording(table, "table.log");
+    ASSERT_EQ(recording.layers.size(), 1U);
+    EXPECT_EQ(recording.layers[0].name, "a + b");
+    EXPECT_EQ(recording.layers[0].time_ms, 0.25);
+  }
+}
+
+TEST(Import, RefusesWhatItCannotPlace) {
+  const auto with = [](const Recording& recording) {
+    return refusal([&] { imported({recording}); });
+  };
+  EXPECT_THAT(with(profile_recording({{"{ForeignNode[c0...r2]}", 6}})), HasSubstr("DEVICE:FILE"));
+  EXPECT_THAT(with(profile_recording({{"Conv_0", 1}, {"Conv_1", 1}})),
+              HasSubstr("only 0 of the 2"));
+  EXPECT_THAT(with(parse_recording(
+                  "[t] [E] Engine set up failed\n&&&& FAILED TensorRT.trtexec [TensorRT v100300]\n",
+                  "x.log")),
+              HasSubstr("failed: Engine set up failed"));
+  EXPECT_THAT(refusal([] { parse_recording("hello", "x.txt"); }), HasSubstr("not a recording"));
+}
+
+}  // namespace
+}  // namespace ridgeline::test

@@ -1,0 +1,256 @@
+"""profile, build and run on ONNX Runtime."""
+
+import json
+import os
+import resource
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnxruntime import quantization
+from PIL import Image
+
+import ridgeline
+from ridgeline.batchers import ImageBatcher
+from ridgeline.research import axonn
+
+pytestmark = pytest.mark.filterwarnings("ignore::ridgeline.AnalysisWarning")
+QUICK = {"iterations": 2, "warmup": 1}
+PROGRAM = Path(sys.executable).with_name("ridgeline")
+
+
+def cpus(**changes):
+    """Two FP32 devices and an INT8 one, whatever the machine."""
+    peaks = {"peak_tflops": {"fp32": 1e-3, "int8": 2e-3}, "memory_gib": 8, "memory_gb_per_s": 10}
+    devices = [
+        {"name": name, "kind": "cpu", "device": peaks, "precisions": [{"dtype": t, "power_w": w}]}
+        | {"runtime": {"threads": 1}}
+        | changes.get(name, {})
+        for name, t, w in [("a", "fp32", 1000), ("b", "fp32", 1000), ("q", "int8", 1)]
+    ]
+    return {"devices": devices, "links": [{"latency_ms": 0.01, "gb_per_s": 10, "power_w": 1}]}
+
+
+def alternating(model, devices="ab", platform=None, **options):
+    """A cut at every place that allows one."""
+    platform = platform or cpus()
+    layers = len(ridgeline.plan(model, platform=platform, **options).assignment)
+    pin = {i: devices[i % len(devices)] for i in range(layers)}
+    return ridgeline.plan(model, platform=platform, pin=pin, **options)
+
+
+def test_from_profile_to_a_verified_run(cnn, tmp_path, command):
+    before = cnn.read_bytes()
+    costs, plan, out = (tmp_path / name for name in ("costs.json", "plan.json", "out"))
+    assert command("profile", cnn, "--platform=host", "--iterations=2", "-o", costs).returncode == 0
+    table = json.loads(costs.read_text())
+    assert {"cpu", "cpu-int8"} <= set(table["devices"])
+    assert all(layer["time_ms"]["cpu"] > 0 for layer in table["layers"][:3])
+    assert table["transition_basis"] == "measured"
+    command("plan", "--costs", costs, "--pin=0-1:cpu", "--pin=2-:cpu-int8", "-o", plan)
+    assert "synthetic" in command("build", plan, "-o", out).stderr
+    ran = command("run", out, "--verify", "--format=json")
+    result = json.loads(ran.stdout)
+    assert (ran.returncode, len(result["fragments"])) == (0, 2)
+    assert 0 < result["max_abs_error"] < 0.05
+    assert result["predicted_ms"] == json.loads(plan.read_text())["time_ms"]
+    assert cnn.read_bytes() == before
+    assert os.listdir(cnn.parent) == ["cnn.onnx"]
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_fragments_are_valid_and_give_what_the_whole_model_does(cnn, tmp_path, external):
+    model = tmp_path / "model.onnx"
+    onnx.save(onnx.load(cnn), model, save_as_external_data=external, size_threshold=0)
+    plan = alternating(model)
+    built = ridgeline.build(plan, tmp_path / "out")
+    assert ("weights.bin" in built.files) == external
+    values = {"image": np.random.default_rng(1).random((1, 3, 16, 16), np.float32)}
+    expected = onnxruntime.InferenceSession(cnn).run(None, values)[0]
+    ridgeline.run(built, inputs=values, save_outputs=tmp_path / "y.npz", **QUICK)
+    np.testing.assert_allclose(np.load(tmp_path / "y.npz")["scores"], expected, atol=1e-5)
+    assert len(plan.fragments) == 5
+    for fragment in plan.fragments:
+        path = tmp_path / f"out/{fragment.fragment_id}.onnx"
+        onnx.checker.check_model(path, full_check=True)
+        session = onnxruntime.InferenceSession(path)
+        assert {given.name for given in session.get_inputs()} == set(fragment.inputs)
+        results = session.run(fragment.outputs, {name: values[name] for name in fragment.inputs})
+        values.update(zip(fragment.outputs, results, strict=True))
+    np.testing.assert_allclose(values["scores"], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", [quantization.QuantType.QInt8, quantization.QuantType.QUInt8])
+def test_a_quantised_model_is_cut_at_tensors_of_the_right_sign(cnn, tmp_path, kind):
+    feeds = iter([{"image": np.ones((1, 3, 16, 16), np.float32)}])
+    reader = type("Reader", (), {"get_next": lambda self: next(feeds, None)})()
+    quantization.quantize_static(onnx.load(cnn), tmp_path / "q.onnx", reader, activation_type=kind)
+    built = ridgeline.build(alternating(tmp_path / "q.onnx"), tmp_path / "out")
+    assert built.transitions >= 3
+    for name in built.files[:-2]:
+        onnx.checker.check_model(tmp_path / "out" / name, full_check=True)
+
+
+def test_micro_batches_and_overlap_are_measured_and_verified(cnn, tmp_path):
+    plan = alternating(cnn, batch_size=4)
+    assert plan.feature_flags.micro_batching
+    result = ridgeline.run(ridgeline.build(plan, tmp_path / "out"), verify=True, **QUICK)
+    assert set(result.features) == {"overlap_io", "micro_batching"}
+    assert result.max_abs_error < 1e-5
+
+
+def test_verify_fails_an_fp32_build_that_is_wrong(cnn, tmp_path, command):
+    ridgeline.build(alternating(cnn), tmp_path)
+    fragment = onnx.load(tmp_path / "f0.onnx")
+    fragment.graph.node[-1].op_type = "Tanh"
+    onnx.save(fragment, tmp_path / "f0.onnx")
+    result = command("run", tmp_path, "--verify")
+    assert (result.returncode, "differ from the whole model" in result.stderr) == (1, True)
+
+
+def test_what_cannot_be_built_is_refused(cnn, tmp_path, examples):
+    other = tmp_path / "other.onnx"
+    other.write_bytes(cnn.read_bytes()[:-40] + b"\1" + cnn.read_bytes()[-39:])
+    cuda = cpus(b={"runtime": {"provider": "NoSuchExecutionProvider"}})
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/f0.onnx").write_text("mine")
+    for plan, options, words in [
+        (alternating(cnn), {"onnx": other}, "made for another model"),
+        (alternating(cnn, platform=cpus(b={"node": "rack-7"})), {}, "node 'rack-7'"),
+        (alternating(cnn, platform=cuda), {}, "needs NoSuchExecutionProvider"),
+        (ridgeline.plan(costs=examples / "costs.json"), {}, "needs a model"),
+        (alternating(cnn), {"optimization_level": 5}, "give 0 to 3"),
+        (alternating(cnn), {}, "no build wrote it"),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            ridgeline.build(plan, tmp_path / "out", **options)
+        assert os.listdir(tmp_path / "out") == ["f0.onnx"]
+
+
+def test_an_option_that_does_nothing_draws_a_warning(cnn, tmp_path):
+    options = {"dla_core": 1, "workspace": 1, "direct_io": True, "max_images": 3}
+    built = ridgeline.build(alternating(cnn), tmp_path, **options)
+    assert {text.split()[0] for text in built.warnings} == {
+        f"--{name.replace('_', '-')}" for name in options
+    }
+
+
+def test_a_provider_that_falls_back_is_reported(cnn):
+    if "AzureExecutionProvider" not in onnxruntime.get_available_providers():
+        pytest.skip("it takes a provider that runs no ordinary op")
+    platform = cpus(b={"runtime": {"provider": "AzureExecutionProvider"}})
+    del platform["devices"][2]
+    assert any(
+        "fell back" in w for w in ridgeline.profile(cnn, platform=platform, **QUICK).warnings
+    )
+
+
+def test_images_are_fitted_and_a_bad_one_is_skipped(tmp_path):
+    Image.new("RGB", (8, 4), (255, 0, 0)).save(tmp_path / "a.png")
+    Image.new("L", (4, 4), 255).save(tmp_path / "c.JPG", "JPEG")
+    (tmp_path / "b.png").write_text("no image")
+    with pytest.warns(UserWarning, match="b.png is skipped"):
+        (batch,) = ImageBatcher(tmp_path, (8, 8, 3), batch_size=3, input_scale=(-1, 1))
+    assert batch.shape == (3, 3, 8, 8)
+    np.testing.assert_allclose(batch[0, :, 4, 4], [1, -1, -1], atol=1e-6)
+    np.testing.assert_allclose(batch[0, :, 0, 0], 2 * 114 / 255 - 1, atol=1e-6)
+    (first,) = ImageBatcher(tmp_path, (8, 8, 3), order="NHWC", max_images=1, resize_method="linear")
+    np.testing.assert_allclose(first[0, 0, 0], [1, 0, 0], atol=1e-6)
+
+
+def test_calibration_uses_the_data_that_is_given_and_then_its_cache(cnn, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    plan, cache = alternating(cnn, "q"), tmp_path / "scales.json"
+    image = np.random.default_rng(2).normal(0, 50, (1, 3, 16, 16)).astype(np.float32)
+
+    def error(**options):
+        built = ridgeline.build(plan, tmp_path / "out", **options)
+        return ridgeline.run(built, inputs={"image": image}, verify=True, **QUICK).max_abs_error
+
+    fitted = error(batcher=[image], calibration_cache=cache)
+    assert fitted < error() / 5
+    assert error(calibration_cache=cache) == fitted
+    Image.new("RGB", (30, 20)).save(tmp_path / "a.png")
+    options = {"calibration_dir": tmp_path / "images", "cache": True}
+    options["calibration_dir"].mkdir()
+    (tmp_path / "a.png").rename(tmp_path / "images/a.png")
+    assert [ridgeline.build(plan, tmp_path / "out", **options).reused for _ in "12"] == [
+        False,
+        True,
+    ]
+
+
+def test_axonn_profiles_solves_and_builds(cnn, tmp_path):
+    built = axonn.build_engine(
+        onnx=cnn, output=tmp_path, platform=cpus(), energy_ratio=5, profile_iterations=2
+    )
+    assert sum(map(len, built.layers.values())) == 5
+    assert built.transitions <= 1
+    assert ridgeline.run(built, **QUICK).predicted_ms == built.time_ms
+
+
+def test_calibrate_gives_a_device(examples):
+    device = ridgeline.calibrate(threads=1)
+    assert 1e-4 < device.peak_tflops["fp32"] < 10
+    assert ridgeline.analyze(examples / "llama-3.1-8b.json", device=device).totals.floor_ms > 1
+
+
+def is_alive(pid):
+    status = Path(f"/proc/{pid}/stat")
+    return status.exists() and status.read_text().split()[2] != "Z"
+
+
+@pytest.mark.parametrize(
+    ("trouble", "words"),
+    [
+        ("crash", "worker was killed"),
+        ("hang", "silent for 1 s"),
+        ("missing", "needs Python"),
+        ("interrupt", "interrupted"),
+        ("full", "cannot write"),
+    ],
+)
+def test_trouble_leaves_an_error_and_nothing_else(cnn, tmp_path, trouble, words):
+    work, scratch, pid_file = tmp_path / "work", tmp_path / "scratch", tmp_path / "pid"
+    work.mkdir(), scratch.mkdir()
+    alternating(cnn).save(work / "plan.json")
+    python = tmp_path / "python"
+    answer = '{"result": {"providers": ["CPUExecutionProvider"]}}'
+    ending = "kill -SEGV $$" if trouble == "crash" else "wait"
+    if trouble != "missing":
+        python.write_text(
+            f"#!/bin/sh\nread x; echo '{answer}'; read x\n"
+            f"sleep 99 >/dev/null </dev/null & echo $! >{pid_file}.new\n"
+            f"mv {pid_file}.new {pid_file}\n{ending}\n"
+        )
+        python.chmod(0o755)
+
+    def prepare():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        if trouble == "full":
+            resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+
+    patience = "--worker-timeout=" + ("1" if trouble == "hang" else "60")
+    process = subprocess.Popen(
+        [PROGRAM, "build", work / "plan.json", "-o", work / "out", patience],
+        env={**os.environ, "RIDGELINE_PYTHON": str(python), "TMPDIR": str(scratch)},
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=prepare,
+    )
+    while trouble == "interrupt" and not pid_file.exists() and process.poll() is None:
+        time.sleep(0.01)
+    if trouble == "interrupt":
+        process.send_signal(signal.SIGINT)
+    assert words in process.communicate(timeout=90)[1]
+    assert process.returncode == (130 if trouble == "interrupt" else 1)
+    assert (os.listdir(work), os.listdir(scratch)) == (["plan.json"], [])
+    deadline = time.monotonic() + 10
+    while pid_file.exists() and is_alive(int(pid_file.read_text())):
+        assert time.monotonic() < deadline
