@@ -10,6 +10,7 @@ from ridgeline.patterns import pattern_names, register_pattern, unregister_patte
 from ridgeline.planning import ExecutionPlan, plan
 from ridgeline.pytorch import Capture, capture, register_hook, unregister_hook
 from ridgeline.registry import families, register_family, unregister_family
+from ridgeline.serving import Sizing, size
 
 __version__ = _core.version()
 
@@ -25,6 +26,7 @@ __all__ = [
     "Inspection",
     "Layer",
     "Run",
+    "Sizing",
     "analyze",
     "blocks",
     "build",
@@ -43,6 +45,7 @@ __all__ = [
     "register_pattern",
     "research",
     "run",
+    "size",
     "unregister_family",
     "unregister_hook",
     "unregister_pattern",

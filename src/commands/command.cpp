@@ -64,8 +64,8 @@ void apply_log_options(const Arguments& arguments) {
 }
 
 std::vector<Command> core_commands() {
-  return {analyze_command(),   inspect_command(), plan_command(),
-          profile_command(),   build_command(),   run_command(),
+  return {analyze_command(),   inspect_command(), size_command(),     fit_command(),
+          plan_command(),      profile_command(), build_command(),    run_command(),
           calibrate_command(), devices_command(), platforms_command()};
 }
 

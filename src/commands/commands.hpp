@@ -10,6 +10,8 @@ namespace ridgeline {
 
 Command analyze_command();
 Command inspect_command();
+Command size_command();
+Command fit_command();
 Command plan_command();
 Command profile_command();
 Command build_command();
@@ -17,6 +19,9 @@ Command run_command();
 Command calibrate_command();
 Command devices_command();
 Command platforms_command();
+
+/// Some options of some groups. Both lists are separated by spaces.
+std::vector<Option> options_named(std::string_view groups, std::string_view names);
 
 /// Splits at the last separator, since names may hold it, as TensorFlow's "input:0" does.
 std::pair<std::string, std::string> name_and_value(const std::string& text, char separator,

@@ -32,14 +32,6 @@ std::pair<std::string, std::string> label_and_file(const std::string& text) {
   return {"", text};
 }
 
-std::vector<Option> options_named(std::string_view group, std::string_view names) {
-  auto options = option_groups(group);
-  std::erase_if(options, [&](const Option& option) {
-    return std::ranges::count(split(names, ' '), option.name) == 0;
-  });
-  return options;
-}
-
 Outcome run_import(const Arguments& arguments) {
   for (const Option& option :
        option_groups("dla build calibration", {iterations_option, warmup_option})) {

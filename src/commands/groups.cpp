@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "ridgeline/commands/command.hpp"
+#include "ridgeline/commands/commands.hpp"
 #include "ridgeline/core/format.hpp"
 
 namespace ridgeline {
@@ -122,6 +122,14 @@ std::vector<Option> option_groups(std::string_view names, const std::vector<Opti
     const auto same = std::ranges::find(options, option.name, &Option::name);
     same == options.end() ? options.push_back(option) : void(*same = option);
   }
+  return options;
+}
+
+std::vector<Option> options_named(std::string_view groups, std::string_view names) {
+  auto options = option_groups(groups);
+  std::erase_if(options, [&](const Option& option) {
+    return std::ranges::count(split(names, ' '), option.name) == 0;
+  });
   return options;
 }
 

@@ -103,9 +103,10 @@ Cost experts_cost(const Operands& op, const Routing& routing) {
   Cost cost = contraction_cost(op, op.result_elements());
   const double share = experts_touched(routing, op.step[routing.tokens]) / routing.experts.real();
   cost.weight_bytes = Count::round(cost.weight_bytes.real() * share);
-  for (Count* part : {&cost.flops, &cost.linear_flops, &cost.matmul_flops}) {
-    *part = ceil_div(*part, op.step.parallelism().expert);
-  }
+  // Expert groups are made of the tensor-parallel devices, whose share the shapes already show.
+  const Count groups = ceil_div(op.step.parallelism().expert, op.step.parallelism().tensor);
+  for (Count* part : {&cost.flops, &cost.linear_flops, &cost.matmul_flops})
+    *part = ceil_div(*part, groups);
   return cost;
 }
 

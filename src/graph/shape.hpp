@@ -17,7 +17,8 @@ enum class Symbol : std::uint8_t {
 };
 
 /// The kind of parallelism that splits a dimension across devices.
-enum class Shard : std::uint8_t { None, Tensor, Expert };
+/// `WithinExpert` is split over the tensor-parallel devices that hold the same experts.
+enum class Shard : std::uint8_t { None, Tensor, Expert, WithinExpert };
 
 /// A constant times at most one symbol.
 struct Dim {

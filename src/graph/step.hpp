@@ -31,11 +31,16 @@ class Step {
 
   Count operator[](Symbol symbol) const { return extents_[static_cast<std::size_t>(symbol)]; }
 
+  /// The devices that a dimension with this mark is divided among.
+  Count ways(Shard shard) const {
+    if (shard == Shard::None) return 1;
+    if (shard == Shard::WithinExpert) return max(parallelism_.tensor / parallelism_.expert, 1);
+    return shard == Shard::Tensor ? parallelism_.tensor : parallelism_.expert;
+  }
+
   Count operator[](const Dim& dim) const {
-    const Count ways = dim.shard == Shard::None     ? 1
-                       : dim.shard == Shard::Tensor ? parallelism_.tensor
-                                                    : parallelism_.expert;
-    const Count size = ways == 1 ? dim.size : ceil_div(dim.size / dim.unit, ways) * dim.unit;
+    const Count parts = ways(dim.shard);
+    const Count size = parts == 1 ? dim.size : ceil_div(dim.size / dim.unit, parts) * dim.unit;
     return size * (*this)[dim.symbol];
   }
 

@@ -21,6 +21,8 @@ struct Efficiency {
   double launch_us = 4.7;
   /// Whether it was fitted to measurements of this device. The defaults are the fits' medians.
   bool calibrated = false;
+
+  bool operator==(const Efficiency&) const = default;
 };
 
 struct Device {

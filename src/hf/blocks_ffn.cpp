@@ -68,6 +68,9 @@ TensorId build_routed_experts(Builder& b, TensorId x, TensorId scores, const Exp
     auto& tensors = b.graph().tensors;
     for (const TensorId id : std::span(node.inputs).subspan(1)) {
       Shape& shape = tensors[id].shape;
+      for (Dim& dim : shape) {
+        if (dim.shard == Shard::Tensor) dim.shard = Shard::WithinExpert;
+      }
       if (shape.size() == 1) shape.insert(shape.begin(), 1);
       shape.insert(shape.begin(), experts);
     }

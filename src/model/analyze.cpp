@@ -26,14 +26,17 @@ DType main_dtype(Analysis& analysis, const Device& device) {
   return peak_dtype(device, most->first);
 }
 
-DeviceVerdict place_on(Analysis& analysis, const Device& device) {
-  DeviceVerdict verdict{.device = device, .dtype = main_dtype(analysis, device)};
+DeviceVerdict place_on(Analysis& analysis, const KernelModel& kernels) {
+  const Device& device = kernels.device();
+  DeviceVerdict verdict{.device = device,
+                        .dtype = main_dtype(analysis, device),
+                        .calibrated = kernels.is_calibrated()};
   verdict.ridge_flops_per_byte = ridge_point(device, verdict.dtype);
   verdict.fits = analysis.storage.total_bytes() <= device.memory_bytes;
   Timing& total = verdict.timing;
   double compute_ms = 0;
   for (Row& row : analysis.rows) {
-    row.timing = roofline(row.cost, row.dtype, device);
+    row.timing = kernels.time(row.cost, row.dtype, row.kernel);
     row.share = row.timing.floor_ms * row.count.real();
     total.floor_ms += row.share;
     total.time_ms += row.timing.time_ms * row.count.real();
@@ -78,7 +81,8 @@ Analysis analyze(const Model& model, const AnalyzeOptions& options) {
       analysis.totals.attention_flops = cost(graph, model.step).attention_flops;
     }
     list_tensors(analysis, shown, options.tensors);
-    if (options.device) analysis.verdict = place_on(analysis, *options.device);
+    if (options.device)
+      analysis.verdict = place_on(analysis, KernelModel(*options.device, options.fits));
     return analysis;
   } catch (const Error& error) {
     throw error.within(graph.info.name);

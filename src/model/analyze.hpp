@@ -10,7 +10,8 @@ namespace ridgeline {
 
 struct AnalyzeOptions {
   std::optional<Device> device = std::nullopt;
-  bool tensors = false;  ///< List the shape of every tensor in the model's file.
+  bool tensors = false;              ///< List the shape of every tensor in the model's file.
+  std::vector<DeviceFit> fits = {};  ///< In place of the shipped coefficients.
 };
 
 /// The whole step on one device.
@@ -20,6 +21,7 @@ struct DeviceVerdict {
   double ridge_flops_per_byte = 0;
   Timing timing;  ///< Summed over the rows; the bound is the one that holds for most of the floor.
   bool fits = false;
+  bool calibrated = false;  ///< The expected times rest on measurements of this device.
 };
 
 struct Analysis {

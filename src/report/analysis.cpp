@@ -119,7 +119,7 @@ Section verdict_section(const DeviceVerdict& verdict, Count needed) {
               fmt::format("Step time: at least {}, {}-bound; about {} with each row a kernel ({})",
                           format_time(verdict.timing.floor_ms), name_of(verdict.timing.bound),
                           format_time(verdict.timing.time_ms),
-                          device.efficiency.calibrated ? "calibrated" : "estimated"),
+                          verdict.calibrated ? "calibrated" : "estimated"),
               fmt::format("Memory: {}, {} of {}", verdict.fits ? "fits" : "does not fit",
                           format_bytes(needed), format_bytes(device.memory_bytes))}};
 }

@@ -120,7 +120,7 @@ JsonOutput verdict_json(const DeviceVerdict& verdict) {
           {"ridge_flops_per_byte", verdict.ridge_flops_per_byte},
           {"memory_bytes", device.memory_bytes},
           {"fits", verdict.fits},
-          {"time_basis", device.efficiency.calibrated ? "calibrated" : "estimated"}};
+          {"time_basis", verdict.calibrated ? "calibrated" : "estimated"}};
 }
 
 }  // namespace

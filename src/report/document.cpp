@@ -180,7 +180,8 @@ std::string to_text(const Document& document, bool colour) {
     if (!text.empty()) text += "\n";
     if (!section.title.empty())
       text += bold(shortened(printable(section.title), screen_width), colour) + "\n";
-    for (const std::string& line : section.lines) text += wrapped(printable(line));
+    for (const std::string& line : section.lines)
+      text += section.verbatim ? printable(line) + "\n" : wrapped(printable(line));
     if (!section.columns.empty()) text += text_table(section, colour);
   }
   return text;
@@ -197,8 +198,15 @@ std::string to_markdown(const Document& document) {
       paragraphs.push_back((paragraphs.empty() ? "# " : "## ") + markdown_escaped(section.title) +
                            "\n");
     }
-    for (const std::string& text : section.lines)
-      paragraphs.push_back(markdown_escaped(text) + "\n");
+    std::string code;
+    for (const std::string& text : section.lines) {
+      if (section.verbatim) {
+        code += "    " + printable(text) + "\n";
+      } else {
+        paragraphs.push_back(markdown_escaped(text) + "\n");
+      }
+    }
+    if (!code.empty()) paragraphs.push_back(code);
     if (section.columns.empty()) continue;
     std::string table = line(titles_of(section)) + "|";
     for (const Column& column : section.columns) table += column.numeric ? "--:|" : "---|";
@@ -231,7 +239,12 @@ std::string to_html(const Document& document) {
       page += fmt::format("<h{0}>{1}</h{0}>\n", &section == document.data() ? 1 : 2,
                           html_escaped(section.title));
     }
-    for (const std::string& text : section.lines) page += "<p>" + html_escaped(text) + "</p>\n";
+    std::vector<std::string> escaped;
+    for (const std::string& text : section.lines) escaped.push_back(html_escaped(text));
+    if (!escaped.empty()) {
+      page += section.verbatim ? "<pre>" + join(escaped, "\n") + "</pre>\n"
+                               : "<p>" + join(escaped, "</p>\n<p>") + "</p>\n";
+    }
     if (section.columns.empty()) continue;
     page += "<table>\n";
     if (has_titles(section)) line(titles_of(section), "th");

@@ -28,6 +28,7 @@ struct Section {
   std::vector<Column> columns = {};
   std::vector<std::vector<std::string>> rows = {};
   bool ends_with_total = false;
+  bool verbatim = false;  ///< The lines are to be copied, so they are not wrapped.
 };
 
 using Document = std::vector<Section>;

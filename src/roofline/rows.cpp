@@ -70,7 +70,8 @@ Row row_of(const Graph& graph, const Node& node, const Step& step) {
           .dtype = compute_dtype(graph, node),
           .bounded = std::ranges::any_of(node.inputs, bounded) ||
                      std::ranges::any_of(node.outputs, bounded),
-          .sources = node.sources};
+          .sources = node.sources,
+          .kernel = kernel_shape(graph, node, step)};
 }
 
 std::vector<Row> make_rows(const Graph& graph, const Step& step) {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "ridgeline/roofline/roofline.hpp"
+#include "ridgeline/roofline/kernels.hpp"
 
 namespace ridgeline {
 
@@ -23,6 +23,7 @@ struct Row {
   bool bounded = false;  ///< A size in it depends on data, so its cost is an upper bound.
   /// The source nodes of all of them, as indices into `Graph::sources`.
   std::vector<std::uint32_t> sources = {};
+  KernelShape kernel = {};
 
   double intensity() const { return cost.bytes() ? cost.flops.real() / cost.bytes().real() : 0; }
 };

@@ -22,8 +22,6 @@ TEST(Catalogue, GivesDensePeaksAndTheReportedCapacity) {
   EXPECT_EQ(h100.memory_bytes, 85'520'809'984);  // 81,559 MiB
   EXPECT_EQ(h100.memory_gb_per_s, 3350);
   EXPECT_EQ(h100.link.bandwidth_gb_per_s, 450);
-  EXPECT_TRUE(h100.efficiency.calibrated);
-  EXPECT_FALSE(find_device("t4").efficiency.calibrated);
 }
 
 TEST(Catalogue, AVariantReplacesOnlyWhatItNames) {

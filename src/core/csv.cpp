@@ -1,0 +1,101 @@
+#include "ridgeline/core/csv.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ridgeline/core/encoding.hpp"
+#include "ridgeline/core/format.hpp"
+
+namespace ridgeline {
+namespace {
+
+// Takes one record from the front of `text`. A quoted cell may hold separators and line ends.
+std::vector<std::string> take_record(std::string_view& text, char separator, std::size_t& line) {
+  std::vector<std::string> cells(1);
+  for (bool quoted = false; !text.empty();) {
+    const char c = text[0];
+    text.remove_prefix(1);
+    line += c == '\n' ? 1 : 0;
+    if (c == '"' && quoted && text.starts_with('"')) {
+      cells.back() += c;
+      text.remove_prefix(1);
+    } else if (c == '"' && (quoted || trim(cells.back()).empty())) {
+      quoted = !quoted;
+    } else if (c == '\n' && !quoted) {
+      break;
+    } else if (c == separator && !quoted) {
+      cells.emplace_back();
+    } else {
+      cells.back() += c;
+    }
+  }
+  for (std::string& cell : cells) cell = std::string(trim(cell));
+  return cells;
+}
+
+std::string column_key(std::string_view name) {
+  return replace_all(canonical_name(name), " ", "-");
+}
+
+}  // namespace
+
+Csv::Csv(std::string_view content, std::string file) : file_(std::move(file)) {
+  const std::string whole = decode_text(content, file_);
+  std::string_view text = whole;
+  for (std::size_t line = 1; !text.empty();) {
+    const std::size_t start = line;
+    const std::string_view first = text.substr(0, text.find('\n'));
+    if (columns_.empty())
+      separator_ = std::ranges::max({',', ';', '\t'}, {},
+                                    [&](char c) { return std::ranges::count(first, c); });
+    auto cells = take_record(text, separator_, line);
+    if (std::ranges::all_of(cells, &std::string::empty) || first.starts_with('#') ||
+        first.starts_with("sep="))
+      continue;
+    if (columns_.empty()) {
+      for (const std::string& cell : cells) columns_.push_back(column_key(cell));
+      continue;
+    }
+    while (cells.size() > columns_.size() && cells.back().empty()) cells.pop_back();
+    if (cells.size() > columns_.size()) {
+      throw Error(fmt::format("{}, line {}: it has {} cells under {} columns", file_, start,
+                              cells.size(), columns_.size()),
+                  "quote a cell that holds the separator");
+    }
+    rows_.push_back({start, std::move(cells)});
+  }
+}
+
+bool Csv::has(std::string_view column) const {
+  return std::ranges::count(columns_, column_key(column)) > 0;
+}
+
+std::string Csv::text(std::size_t row, std::string_view column) const {
+  const auto at =
+      static_cast<std::size_t>(std::ranges::find(columns_, column_key(column)) - columns_.begin());
+  return at < rows_[row].cells.size() ? rows_[row].cells[at] : "";
+}
+
+std::string Csv::place(std::size_t row) const {
+  return fmt::format("{}, line {}", file_, rows_[row].line);
+}
+
+double Csv::number(std::size_t row, std::string_view column) const {
+  const std::string cell = text(row, column);
+  // Where semicolons separate, a comma is the decimal mark.
+  const double value =
+      parse_number(separator_ == ';' ? replace_all(cell, ",", ".") : cell).value_or(0);
+  if (value > 0 && value < 1e15) return value;
+  throw Error(fmt::format("{}: {} is {}", place(row), column,
+                          has(column) ? "'" + cell.substr(0, 40) + "'" : "not a column"),
+              "give a number above 0, with no unit and no mark between thousands");
+}
+
+Count Csv::count(std::size_t row, std::string_view column) const {
+  const double value = number(row, column);
+  if (value != std::floor(value))
+    throw Error(fmt::format("{}: {} is {}", place(row), column, value), "give a whole number");
+  return Count::round(value);
+}
+
+}  // namespace ridgeline

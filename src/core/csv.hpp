@@ -1,0 +1,39 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ridgeline/core/count.hpp"
+#include "ridgeline/core/error.hpp"
+
+namespace ridgeline {
+
+/// A table with a header, separated by commas, semicolons or tabs. Blank rows are passed over, and
+/// the names of columns ignore case. Errors name the file, the line and the column.
+class Csv {
+ public:
+  Csv(std::string_view content, std::string file);
+
+  std::size_t size() const { return rows_.size(); }
+  bool has(std::string_view column) const;
+  /// Empty if there is no such column.
+  std::string text(std::size_t row, std::string_view column) const;
+  /// Both are above 0.
+  double number(std::size_t row, std::string_view column) const;
+  Count count(std::size_t row, std::string_view column) const;
+  /// As in "times.csv, line 7".
+  std::string place(std::size_t row) const;
+
+ private:
+  struct Row {
+    std::size_t line;
+    std::vector<std::string> cells;
+  };
+
+  std::string file_;
+  char separator_ = ',';
+  std::vector<std::string> columns_;
+  std::vector<Row> rows_;
+};
+
+}  // namespace ridgeline

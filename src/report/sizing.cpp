@@ -1,0 +1,202 @@
+#include "ridgeline/report/sizing.hpp"
+
+#include <algorithm>
+
+#include "ridgeline/core/format.hpp"
+#include "ridgeline/core/units.hpp"
+
+namespace ridgeline {
+namespace {
+
+std::string with_range(double value, const Range& range) {
+  return fmt::format("{} ({} to {})", format_time(value), format_time(range.low),
+                     format_time(range.high));
+}
+
+Section recommendation(const Sizing& sizing) {
+  const SizeRequest& request = sizing.request;
+  Section section{.title = fmt::format("{}: {}", sizing.model.name, sizing.reason)};
+  for (const std::string& remedy : sizing.remedies)
+    section.lines.push_back("It would work with " + remedy + ".");
+  if (!sizing.feasible && sizing.remedies.empty())
+    section.lines.emplace_back("No single change that was tried makes it work.");
+  if (sizing.candidates.empty()) return section;
+  const Candidate& best = sizing.candidates[0];
+  const std::string setup =
+      fmt::format("{} x {} as {}, with {} at a time{}", best.layout.gpus(),
+                  request.devices[best.device].title, describe(best.layout),
+                  plural(best.batch, "request"), best.layout.dp > 1 ? " on each replica" : "");
+  if (sizing.feasible) {
+    section.title = fmt::format("Serve {} on {}", sizing.model.name, setup);
+    section.lines.push_back(
+        fmt::format("The batch is limited by {}. Most of a token's time goes to {}.",
+                    best.limited_by, best.bottleneck));
+  } else {
+    section.lines.push_back("The figures below are for " + setup + ".");
+  }
+  const bool loaded = request.requests.load == Load::ClosedLoop;
+  section.lines.insert(
+      section.lines.end(),
+      {fmt::format("Throughput: {} output tokens/s in total, {} per GPU, with {} under {} load",
+                   format_number(best.tokens_per_s), format_number(best.tokens_per_s_per_gpu()),
+                   request.engine, loaded ? "closed-loop" : "static"),
+       fmt::format("First token (TTFT): {}{}", with_range(best.latency.ttft_ms, best.ttft_range),
+                   loaded ? "; under load this is the least certain figure" : ""),
+       fmt::format("Each later token (TPOT): {}; the floor is {}",
+                   with_range(best.latency.tpot_ms, best.tpot_range),
+                   format_time(best.tpot_floor_ms)),
+       fmt::format("Whole request: {}. Ranges hold 8 in 10 measurements from unseen sources{}",
+                   with_range(best.latency.total_ms, best.total_range),
+                   best.calibrated ? "" : "; the kernels' efficiencies are borrowed")});
+  if (best.cost_per_million_tokens)
+    section.lines.push_back(fmt::format("Cost: {} per million output tokens",
+                                        format_number(*best.cost_per_million_tokens)));
+  if (best.energy_j_per_token)
+    section.lines.push_back(
+        fmt::format("Energy: {} per output token, an estimate from the GPUs' power rating",
+                    format_energy(1e3 * *best.energy_j_per_token)));
+  return section;
+}
+
+Section memory_section(const Candidate& best) {
+  const GpuMemory& m = best.memory;
+  Section table{
+      .lines = {fmt::format(
+          "Memory per GPU: {} of {} usable; it holds up to {}, or one of {} tokens",
+          format_bytes(m.total_bytes()), format_bytes(m.usable_bytes),
+          plural(best.largest_batch, "such request"), format_exact(best.longest_context))},
+      .columns = {{"Weights", true},
+                  {"Activations", true},
+                  {"Logits", true},
+                  {"Runtime reserve", true},
+                  {"KV blocks", true}},
+      .rows = {{format_bytes(m.weight_bytes), format_bytes(m.activation_bytes),
+                format_bytes(m.logit_bytes), format_bytes(m.reserve_bytes),
+                format_bytes(m.cache_bytes)}}};
+  if (m.least_cache_bytes != m.unwindowed_cache_bytes) {
+    table.lines.push_back(fmt::format(
+        "The model needs {} of cache per GPU; an engine that ignores its windows takes {} per GPU",
+        format_bytes(m.least_cache_bytes), format_bytes(m.unwindowed_cache_bytes)));
+  }
+  return table;
+}
+
+Section candidates_section(const Sizing& sizing, std::string title,
+                           const std::vector<const Candidate*>& shown, bool priced) {
+  Section table{.title = std::move(title),
+                .columns = {{"Device"},
+                            {"GPUs", true},
+                            {"Layout"},
+                            {"Batch", true},
+                            {"TTFT", true},
+                            {"TPOT", true},
+                            {"Tokens/s total", true},
+                            {"Per GPU", true}}};
+  if (priced) table.columns.push_back({"Cost per million", true});
+  for (const Candidate* c : shown) {
+    table.rows.push_back({sizing.request.devices[c->device].name, format_exact(c->layout.gpus()),
+                          describe(c->layout), format_exact(c->batch),
+                          format_time(c->latency.ttft_ms), format_time(c->latency.tpot_ms),
+                          format_number(c->tokens_per_s),
+                          format_number(c->tokens_per_s_per_gpu())});
+    if (priced) table.rows.back().push_back(format_number(c->cost_per_million_tokens.value_or(0)));
+  }
+  return table;
+}
+
+// Each device's best is shown, however far down it is.
+Section runners_up(const Sizing& sizing, std::size_t most) {
+  std::vector<const Candidate*> shown;
+  for (const Candidate& candidate : sizing.candidates) {
+    if (shown.size() < most || std::ranges::count(shown, candidate.device, &Candidate::device) == 0)
+      shown.push_back(&candidate);
+  }
+  if (shown.size() == 1) shown.clear();
+  return candidates_section(sizing, "The pick and the runners-up", shown,
+                            !sizing.request.prices_per_hour.empty());
+}
+
+Section sizing_frontier(const Sizing& sizing, std::size_t most) {
+  std::vector<const Candidate*> all;
+  for (const Candidate& point : sizing.frontier) {
+    if (sizing.candidates.empty() || point.device == sizing.candidates[0].device)
+      all.push_back(&point);
+  }
+  std::vector<const Candidate*> shown;
+  const std::size_t count = all.size() > 1 ? std::min(all.size(), most) : 0;
+  for (std::size_t i = 0; i < count; ++i) shown.push_back(all[i * (all.size() - 1) / (count - 1)]);
+  return candidates_section(sizing, "Throughput against latency", shown, false);
+}
+
+Section rejected_section(const Sizing& sizing, bool brief) {
+  Section section{.title = "Ruled out"};
+  for (const Rejection& rejection : sizing.rejected) {
+    const bool device_serves =
+        std::ranges::count(sizing.candidates, rejection.device, &Candidate::device) > 0;
+    if (brief && ((device_serves && !rejection.nearest) ||
+                  section.lines.size() >= (sizing.feasible ? 3 : 6)))
+      continue;
+    section.lines.push_back(fmt::format(
+        "{} on {}: {}{}", describe(rejection.layout), sizing.request.devices[rejection.device].name,
+        rejection.reason,
+        rejection.nearest ? "; the nearest legal layout is " + describe(*rejection.nearest) : ""));
+  }
+  return section;
+}
+
+Section exact_candidates(const Sizing& sizing) {
+  Section table{.columns = {{"device"}}};
+  for (const auto name : split("tp pp dp ep batch_size fits ttft_ms tpot_ms total_ms tokens_per_s "
+                               "tokens_per_s_per_gpu memory_bytes_per_gpu",
+                               ' '))
+    table.columns.push_back({std::string(name), true});
+  const auto cells = [](const auto&... values) {
+    return std::vector{fmt::format("{}", values)...};
+  };
+  for (const Candidate& c : sizing.candidates) {
+    table.rows.push_back(cells(sizing.request.devices[c.device].name, c.layout.tp, c.layout.pp,
+                               c.layout.dp, c.layout.ep, c.batch, c.fits, c.latency.ttft_ms,
+                               c.latency.tpot_ms, c.latency.total_ms, c.tokens_per_s,
+                               c.tokens_per_s_per_gpu(), c.memory.total_bytes()));
+  }
+  return table;
+}
+
+}  // namespace
+
+std::string render(const SizingReport& report, OutputFormat format, bool colour) {
+  const Sizing& sizing = report.sizing;
+  if (format == OutputFormat::Json) return to_json(report);
+  if (format == OutputFormat::Csv) return to_csv(exact_candidates(sizing));
+  const bool brief = format == OutputFormat::Table;
+  Document document{recommendation(sizing)};
+  if (!sizing.candidates.empty()) document.push_back(memory_section(sizing.candidates[0]));
+  document.insert(document.end(),
+                  {runners_up(sizing, brief ? 4 : 40), sizing_frontier(sizing, brief ? 6 : 40),
+                   rejected_section(sizing, brief)});
+  if (sizing.feasible)
+    document.push_back(
+        {.title = "Launch",
+         .lines = launch_lines(sizing.request, sizing.candidates[0], report.checkpoint),
+         .verbatim = true});
+  if (!brief) document.push_back({.title = "Warnings", .lines = sizing.warnings});
+  return render(without_empty_sections(std::move(document)), format, colour);
+}
+
+std::string render(const Coefficients& coefficients, OutputFormat format, bool colour) {
+  if (format == OutputFormat::Json) return to_json(coefficients);
+  Section table{
+      .title = "Errors of the fit",
+      .columns = {
+          {"Test"}, {"Quantity"}, {"Rows", true}, {"Median", true}, {"90th percentile", true}}};
+  for (const auto& [test, quantities] : coefficients.errors) {
+    for (const auto& [name, spread] : quantities) {
+      table.rows.push_back({test, name, fmt::format("{}", spread.rows),
+                            fmt::format("{:.1f}%", 100 * spread.median),
+                            fmt::format("{:.1f}%", 100 * spread.p90)});
+    }
+  }
+  return format == OutputFormat::Csv ? to_csv(table) : render(Document{table}, format, colour);
+}
+
+}  // namespace ridgeline

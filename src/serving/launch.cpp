@@ -1,0 +1,118 @@
+// The flags are those of each engine's own page of server arguments.
+#include "ridgeline/serving/launch.hpp"
+
+#include <algorithm>
+
+#include "ridgeline/core/format.hpp"
+
+namespace ridgeline {
+namespace {
+
+struct ServerFlags {
+  const char* start;
+  const char* tp;
+  const char* pp;
+  const char* ep;  // Null where it is a switch.
+  const char* length;
+  const char* batch;
+  const char* memory;  // Null where the share is not of the whole memory.
+  const char* fp8_cache;
+};
+
+constexpr ServerFlags vllm_flags{"vllm serve",
+                                 "--tensor-parallel-size",
+                                 "--pipeline-parallel-size",
+                                 nullptr,
+                                 "--max-model-len",
+                                 "--max-num-seqs",
+                                 "--gpu-memory-utilization",
+                                 "--kv-cache-dtype fp8"};
+constexpr ServerFlags sglang_flags{"python3 -m sglang.launch_server --model-path",
+                                   "--tp-size",
+                                   "--pp-size",
+                                   "--ep-size",
+                                   "--context-length",
+                                   "--max-running-requests",
+                                   "--mem-fraction-static",
+                                   "--kv-cache-dtype fp8_e4m3"};
+constexpr ServerFlags trtllm_flags{"trtllm-serve",  "--tp_size",        "--pp_size", "--ep_size",
+                                   "--max_seq_len", "--max_batch_size", nullptr,     nullptr};
+
+}  // namespace
+
+std::string shell_quoted(const std::string& word) {
+  const bool plain = !word.empty() && std::ranges::all_of(word, [](unsigned char c) {
+    return std::isalnum(c) != 0 || contains("_-./@:+", std::string(1, static_cast<char>(c)));
+  });
+  return plain ? word : "'" + replace_all(word, "'", "'\\''") + "'";
+}
+
+std::vector<std::string> launch_lines(const SizeRequest& request, const Candidate& candidate,
+                                      const Checkpoint& checkpoint) {
+  const Layout& layout = candidate.layout;
+  const Count nodes = ceil_div(layout.tp * layout.pp, request.cluster.gpus_per_node);
+  const std::string& engine = request.engine;
+  if (nodes == 1 && (engine == "gpt-fast" || engine == "eager")) return {};
+  const ServerFlags& flags = nodes > 1 || engine.starts_with("vllm") ? vllm_flags
+                             : engine == "sglang"                    ? sglang_flags
+                                                                     : trtllm_flags;
+  std::vector<std::string> lines;
+  if (layout.dp > 1)
+    lines.push_back(fmt::format(
+        "# Start {} of these behind a load balancer, each on GPUs of its own.", layout.dp));
+  if (nodes > 1) {
+    lines.insert(lines.end(),
+                 {"ray start --head --port=6379  # On the first node.",
+                  fmt::format("ray start --address=HEAD_IP:6379  # On {} more.", nodes - 1)});
+  }
+  // A cache holds all but the last token of a request, but the limit counts that one too.
+  std::vector<std::string> words{
+      fmt::format("{} {}", flags.start,
+                  shell_quoted(checkpoint.model.starts_with('-') ? "./" + checkpoint.model
+                                                                 : checkpoint.model)),
+      fmt::format("{} {}", flags.tp, layout.tp)};
+  const auto add = [&](const char* flag, auto value) {
+    words.push_back(fmt::format("{} {}", flag, value));
+  };
+  if (layout.pp > 1) add(flags.pp, layout.pp);
+  if (layout.ep > 1)
+    flags.ep != nullptr ? add(flags.ep, layout.ep) : words.push_back("--enable-expert-parallel");
+  if (layout.ep > 1 && layout.ep < layout.tp && flags.ep == nullptr)
+    lines.emplace_back(
+        "# vLLM spreads the experts over all of the TP GPUs, not over fewer groups.");
+  if (nodes > 1) add("--distributed-executor-backend", "ray");
+  add(flags.length, request.requests.prompt_tokens + request.requests.output_tokens);
+  add(flags.batch, candidate.batch);
+  if (flags.memory != nullptr) add(flags.memory, request.memory_utilization);
+  if (request.requests.prefix_tokens && &flags == &vllm_flags)
+    words.emplace_back("--enable-prefix-caching");
+  const auto weights = find_dtype(checkpoint.weight_dtype);
+  if (weights == DType::Fp8 && &flags != &trtllm_flags) {
+    add("--quantization", "fp8");
+  } else if (weights && bits(*weights) >= 16 && &flags != &trtllm_flags) {
+    add("--dtype", weights == DType::Fp32   ? "float32"
+                   : weights == DType::Fp16 ? "float16"
+                                            : "bfloat16");
+  } else if (!checkpoint.weight_dtype.empty()) {
+    lines.push_back(fmt::format("# Give a checkpoint whose weights are {}.",
+                                canonical_name(checkpoint.weight_dtype)));
+  }
+  const auto cache = find_dtype(checkpoint.kv_dtype);
+  if (cache == DType::Fp8 && flags.fp8_cache != nullptr) {
+    words.emplace_back(flags.fp8_cache);
+  } else if (cache && bits(*cache) < 16) {
+    lines.push_back(
+        fmt::format("# Set the KV cache to {} in the engine's configuration.", name_of(*cache)));
+  }
+  lines.push_back(words[0]);
+  for (const std::string& word : std::span(words).subspan(1)) {
+    if (lines.back().size() + word.size() > 110) {
+      lines.back() += " \\";
+      lines.emplace_back(" ");
+    }
+    lines.back() += " " + word;
+  }
+  return lines;
+}
+
+}  // namespace ridgeline

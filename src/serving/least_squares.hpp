@@ -1,0 +1,19 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+namespace ridgeline {
+
+struct Parameter {
+  double* value;  ///< Holds the first guess, towards which it is also pulled.
+  double least;
+  double most;
+  double pull;  ///< The residual that a change of 1 in the value counts as.
+};
+
+/// Levenberg-Marquardt under a soft-L1 loss of scale 0.1, so that outliers count only linearly.
+void fit_robustly(const std::vector<Parameter>& parameters,
+                  const std::function<std::vector<double>()>& residuals);
+
+}  // namespace ridgeline
