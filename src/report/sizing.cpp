@@ -53,8 +53,8 @@ Section recommendation(const Sizing& sizing) {
                                         format_number(*best.cost_per_million_tokens)));
   if (best.energy_j_per_token)
     section.lines.push_back(
-        fmt::format("Energy: {} per output token, an estimate from the GPUs' power rating",
-                    format_energy(1e3 * *best.energy_j_per_token)));
+        fmt::format("Energy: {:.2f} J per output token, an estimate from the GPUs' power rating",
+                    *best.energy_j_per_token));
   return section;
 }
 

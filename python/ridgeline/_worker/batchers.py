@@ -109,7 +109,9 @@ def _image_batcher(specs: Mapping[str, Spec], options: Json) -> ImageBatcher:
     if len(specs) != 1 or len(spec.shape) != 4:
         raise Refusal("images serve a model with one input of rank 4", "give .npz batches")
     batch, *rest = spec.shape
-    order = options["data_order"] or ("NHWC" if rest[2] <= 4 < rest[0] else "NCHW")
+    order: Literal["NCHW", "NHWC"] = options["data_order"] or (
+        "NHWC" if rest[2] <= 4 < rest[0] else "NCHW"
+    )
     shape = rest if order == "NHWC" else [*rest[1:], rest[0]]
     if options["input_shape"] not in ([], shape):
         raise Refusal(
@@ -120,7 +122,7 @@ def _image_batcher(specs: Mapping[str, Spec], options: Json) -> ImageBatcher:
     if dtype not in ("", spec.dtype.name):
         raise Refusal(f"--input-dtype is {dtype}", f"give {spec.dtype}, which the model takes")
     scale = options["input_scale"] or (0, 1 if spec.dtype.kind == "f" else 255)
-    method = options["resize_method"] or "letterbox"
+    method: Literal["letterbox", "linear"] = options["resize_method"] or "letterbox"
     limit = options["max_images"] or None
     return ImageBatcher(options["folder"], shape, spec.dtype, batch, order, limit, method, scale)
 
