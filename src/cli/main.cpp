@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ridgeline/cli/completion.hpp"
 #include "ridgeline/cli/parser.hpp"
 #include "ridgeline/core/file.hpp"
 #include "ridgeline/core/format.hpp"
@@ -117,6 +118,7 @@ int run_research(const Command& research, Words words) {
 int run(Words words) {
   std::vector<Command> commands = core_commands();
   commands.push_back(research_command());
+  commands.push_back(completion_command(commands));
   Words names;
   for (const Command& command : commands) names.push_back(command.name);
   // Options may come first, so a word that is a command's name is taken for it.

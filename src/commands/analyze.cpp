@@ -1,36 +1,91 @@
+#include <algorithm>
+
 #include "ridgeline/commands/commands.hpp"
+#include "ridgeline/core/format.hpp"
 #include "ridgeline/report/analysis.hpp"
+#include "ridgeline/report/comparison.hpp"
 #include "ridgeline/serving/coefficients.hpp"
 
 namespace ridgeline {
 namespace {
 
+constexpr std::size_t most_compared_steps = 1000;
+
+// Each set of arguments once for each value, which takes the place of the option `name`.
+void vary(std::vector<Arguments>& runs, const std::string& name,
+          const std::vector<std::string>& values) {
+  if (values.empty()) return;
+  if (runs.size() * values.size() > most_compared_steps)
+    throw UsageError(fmt::format("more than {} steps would be compared", most_compared_steps),
+                     "sweep fewer values");
+  std::vector<Arguments> varied;
+  for (const Arguments& run : runs) {
+    for (const std::string& value : values) varied.emplace_back(run).values[name] = {value};
+  }
+  runs = std::move(varied);
+}
+
+std::vector<Arguments> compared_runs(const Arguments& arguments) {
+  std::vector<Arguments> runs{arguments};
+  vary(runs, "MODEL", arguments.all("MODEL"));
+  for (const auto& [sweep, name] :
+       {std::pair("--sweep-batch", "--batch-size"), {"--sweep-context", "--cached-tokens"}}) {
+    if (arguments.has(sweep) && arguments.has(name))
+      throw UsageError(fmt::format("{} and {} are both given", sweep, name), "leave one out");
+    vary(runs, name, listed_values(arguments, sweep));
+  }
+  return runs;
+}
+
 Outcome run_analyze(const Arguments& arguments) {
   AnalyzeOptions options{.tensors = arguments.has("--tensors")};
-  if (arguments.has("--device")) options.device = find_device(arguments.text("--device"));
   if (arguments.has("--coefficients"))
     options.fits = read_coefficients(arguments.document("--coefficients")).devices;
-  Query query = query_of(arguments);
-  query.source_nodes = arguments.has("--nodes");
-  Analysis analysis = analyze(model_of(arguments, query), options);
-  auto warnings = analysis.model.warnings;
-  return outcome_of(std::move(analysis), std::move(warnings));
+  std::vector<std::optional<Device>> devices;
+  for (const std::string& name : listed_values(arguments, "--device"))
+    devices.emplace_back(find_device(name));
+  if (devices.empty()) devices.emplace_back();
+
+  Comparison all;
+  for (const Arguments& run : compared_runs(arguments)) {
+    Query query = query_of(run);
+    query.source_nodes = run.has("--nodes");
+    const Model model = model_of(run, query);
+    for (const auto& device : devices) {
+      options.device = device;
+      for (const std::string& warning :
+           all.analyses.emplace_back(analyze(model, options)).model.warnings) {
+        const std::string named =
+            (arguments.all("MODEL").size() > 1 ? model.graph.info.name + ": " : "") + warning;
+        if (std::ranges::count(all.warnings, named) == 0) all.warnings.push_back(named);
+      }
+    }
+  }
+  const std::vector<std::string> warnings = all.warnings;
+  const bool compares =
+      all.analyses.size() > 1 || arguments.has("--sweep-batch") || arguments.has("--sweep-context");
+  return compares ? outcome_of(std::move(all), warnings)
+                  : outcome_of(std::move(all.analyses[0]), warnings);
 }
 
 }  // namespace
 
 Command analyze_command() {
   using enum Option::Takes;
-  return {
-      "analyze", "FLOPs, bytes, storage and roofline, layer by layer",
-      "analyze config.json --cached-tokens 8k --batch-size 16 --device h100-sxm",
-      option_groups(
-          "model",
-          {{"--device", "NAME|FILE", "Add the roofline on this device; see 'ridgeline devices'"},
-           {"--coefficients", "FILE", "What 'ridgeline fit' wrote, for the expected times"},
-           {"--nodes", "", "List the file's own nodes in place of lifted rows", Nothing},
-           {"--tensors", "", "List the shape of every tensor in the file", Nothing}}),
-      run_analyze};
+  auto options = option_groups(
+      "model",
+      {{"--device", "NAME|FILE",
+        "Add the roofline on this device, or compare several; see 'ridgeline devices'", Several},
+       {"--sweep-batch", "N...", "Compare these batch sizes", Counts},
+       {"--sweep-context", "N...", "Compare these numbers of cached tokens", Counts},
+       {"--coefficients", "FILE", "What 'ridgeline fit' wrote, for the expected times"},
+       {"--nodes", "", "List the file's own nodes in place of lifted rows", Nothing},
+       {"--tensors", "", "List the shape of every tensor in the file", Nothing}});
+  options[0].takes = Several;
+  options[0].help += "; several are compared";
+  return {"analyze", "FLOPs, bytes, storage and roofline, layer by layer",
+          "analyze config.json --cached-tokens 8k --batch-size 16 --device h100-sxm", options,
+          run_analyze};
 }
 
 }  // namespace ridgeline

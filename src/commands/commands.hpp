@@ -27,6 +27,9 @@ std::vector<Option> options_named(std::string_view groups, std::string_view name
 std::pair<std::string, std::string> name_and_value(const std::string& text, char separator,
                                                    std::string_view flag, std::string_view example);
 
+/// The values of an option that may be repeated, or list them with commas.
+std::vector<std::string> listed_values(const Arguments& arguments, const std::string& name);
+
 /// The value of MODEL or --onnx.
 std::string model_source(const Arguments& arguments);
 Model model_of(const Arguments& arguments, const Query& query);

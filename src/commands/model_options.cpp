@@ -1,4 +1,5 @@
 #include "ridgeline/commands/commands.hpp"
+#include "ridgeline/core/file.hpp"
 #include "ridgeline/core/format.hpp"
 
 namespace ridgeline {
@@ -25,6 +26,16 @@ std::pair<std::string, std::string> name_and_value(const std::string& text, char
                 fmt::format("write it as in {} {}", flag, example));
   }
   return {text.substr(0, at), text.substr(at + 1)};
+}
+
+std::vector<std::string> listed_values(const Arguments& arguments, const std::string& name) {
+  std::vector<std::string> values;
+  for (const std::string& text : arguments.all(name)) {
+    for (const auto part :
+         path_exists(text) ? std::vector<std::string_view>{text} : split(text, ','))
+      values.emplace_back(part);
+  }
+  return values;
 }
 
 std::string model_source(const Arguments& arguments) {

@@ -8,6 +8,12 @@
 namespace ridgeline {
 namespace {
 
+// A page draws the frontier.
+bool wants_page(const Arguments& arguments) {
+  return canonical_name(arguments.text("--format")) == "html" ||
+         output_format_of(arguments.text("--output")) == OutputFormat::Html;
+}
+
 DType dtype_named(const std::string& name, std::string_view flag) {
   const auto dtype = find_dtype(name);
   if (!dtype)
@@ -73,7 +79,7 @@ PlanRequest plan_request_of(const Arguments& arguments) {
                       .pins = arguments.all("--pin"),
                       .exclusions = arguments.all("--exclude"),
                       .min_precision = precision_of(arguments).minimum,
-                      .frontier = arguments.has("--frontier")};
+                      .frontier = arguments.has("--frontier") || wants_page(arguments)};
   if (request.energy_ratio && request.limits.energy_mj)
     throw UsageError("--energy-target and --energy-ratio are both given", "give one of them");
   const bool by_latency =

@@ -11,17 +11,6 @@
 namespace ridgeline {
 namespace {
 
-// An option may be repeated, or list its values with commas.
-std::vector<std::string> listed_values(const Arguments& arguments, const std::string& name) {
-  std::vector<std::string> values;
-  for (const std::string& text : arguments.all(name)) {
-    for (const auto part :
-         path_exists(text) ? std::vector<std::string_view>{text} : split(text, ','))
-      values.emplace_back(part);
-  }
-  return values;
-}
-
 SizeRequest size_request_of(const Arguments& arguments) {
   SizeRequest request{
       .requests = {*arguments.count("--prompt-tokens"), *arguments.count("--output-tokens"),

@@ -52,7 +52,7 @@ unsigned mode_of(const std::string& path) {
 }  // namespace
 
 MappedFile::MappedFile(const std::string& path, bool whole) {
-  const OpenFile file(std::fopen(path.c_str(), "rbe"));
+  const OpenFile file(std::fopen(path == "-" ? "/dev/stdin" : path.c_str(), "rbe"));
   struct stat status{};
   if (!file || fstat(fileno(file.get()), &status) != 0) throw read_error(path);
   if (S_ISREG(status.st_mode) && status.st_size > 0) {

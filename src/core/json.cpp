@@ -4,6 +4,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "ridgeline/core/encoding.hpp"
 #include "ridgeline/core/file.hpp"
 #include "ridgeline/core/format.hpp"
 
@@ -20,47 +21,55 @@ const nlohmann::json& value_at(const void* node) {
   return *static_cast<const nlohmann::json*>(node);
 }
 
-bool is_utf16(std::string_view text) {
-  return text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff");
+constexpr int deepest_nesting = 100;
+
+// The length of the string or comment that `text` starts with; 0 if it starts with neither.
+std::size_t opaque_length(std::string_view text) {
+  if (text.starts_with("//")) return std::min(text.find('\n'), text.size());
+  if (text.starts_with("/*")) return std::min(text.find("*/", 2), text.size() - 2) + 2;
+  if (!text.starts_with('"')) return 0;
+  std::size_t at = 1;
+  while (at < text.size() && text[at] != '"') at += text[at] == '\\' ? 2 : 1;
+  return std::min(at + 1, text.size());
 }
 
-// Outside strings JSON is ASCII, and inside them any UTF-16 unit can be written as an escape.
-std::string from_utf16(std::string_view text) {
-  const std::size_t low = text[0] == '\xff' ? 0 : 1;
+// Blanks trailing commas, and quotes the Infinity and NaN that Python writes bare. Nesting is
+// checked here, before anything is built of it.
+std::string strict_json(std::string_view text, const std::string& file) {
   std::string result;
-  for (std::size_t at = 2; at + 1 < text.size(); at += 2) {
-    const unsigned unit = static_cast<unsigned char>(text[at + low]) +
-                          256U * static_cast<unsigned char>(text[at + 1 - low]);
-    result +=
-        unit < 0x80 ? std::string(1, static_cast<char>(unit)) : fmt::format("\\u{:04x}", unit);
-  }
-  return result;
-}
-
-// Python writes Infinity and NaN bare. They are never sizes, so they are kept as strings.
-std::string quote_non_finite(std::string_view text) {
-  if (!contains_any(text, "Infinity NaN")) return std::string(text);
-  std::string result;
-  bool in_string = false;
-  for (std::size_t at = 0; at < text.size(); ++at) {
+  result.reserve(text.size());
+  std::size_t comma = std::string::npos;
+  for (int depth = 0; !text.empty();) {
+    const char c = text[0];
+    std::size_t length = c == '"' || c == '/' ? std::max<std::size_t>(opaque_length(text), 1) : 1;
+    bool bare = false;
     for (const std::string_view word : {"-Infinity", "Infinity", "NaN"}) {
-      if (in_string || !text.substr(at).starts_with(word)) continue;
-      result += fmt::format("\"{}\"", word);
-      at += word.size();
+      if (c != word[0] || !text.starts_with(word)) continue;
+      length = word.size();
+      bare = true;
     }
-    if (at == text.size()) break;
-    result += text[at];
-    if (text[at] == '"') in_string = !in_string;
-    if (in_string && text[at] == '\\' && at + 1 < text.size()) result += text[++at];
+    if ((c == '[' || c == '{') && ++depth > deepest_nesting) {
+      throw Error(fmt::format("{}: the JSON nests more than {} levels deep", file, deepest_nesting),
+                  "check that this is the right file");
+    }
+    if (c == ']' || c == '}') {
+      depth = std::max(depth - 1, 0);
+      if (comma != std::string::npos) result[comma] = ' ';
+    }
+    if (c > ' ' && c != '/') comma = c == ',' ? result.size() : std::string::npos;
+    if (bare) result += '"';
+    result.append(text.substr(0, length));
+    if (bare) result += '"';
+    text.remove_prefix(length);
   }
   return result;
 }
 
-bool nests_deeper(const nlohmann::json& value, int levels) {
-  if (!value.is_structured()) return false;
-  return levels == 0 || std::any_of(value.begin(), value.end(), [&](const auto& child) {
-           return nests_deeper(child, levels - 1);
-         });
+// People quote numbers. Infinity and NaN are never sizes, so they do not count.
+std::optional<double> finite_number(const Json& json, const void* node) {
+  if (json.is_number()) return value_at(node).get<double>();
+  const auto quoted = json.is_text() ? parse_number(trim(json.text())) : std::nullopt;
+  return quoted && std::isfinite(*quoted) ? quoted : std::nullopt;
 }
 
 // Paths are needed only for messages, so they are searched for rather than carried.
@@ -78,14 +87,13 @@ bool find_path(const nlohmann::json& from, const void* target, std::string& path
 }  // namespace
 
 bool Json::resembles(std::string_view text) {
-  if (is_utf16(text)) return true;
-  if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
-  const auto first = text.find_first_not_of(" \t\r\n");
+  // Past byte-order marks, spaces, and the zeros of UTF-16.
+  const auto first = text.find_first_not_of(std::string_view("\xef\xbb\xbf\xff\xfe \t\r\n\0", 10));
   return first != std::string_view::npos && contains("{[/", text.substr(first, 1));
 }
 
 Json Json::parse(std::string_view text, std::string file) {
-  const std::string strict = quote_non_finite(is_utf16(text) ? from_utf16(text) : text);
+  const std::string strict = strict_json(decode_text(text, file), file);
   auto document = std::make_shared<Document>(Document{{}, std::move(file)});
   try {
     document->root = nlohmann::json::parse(strict, nullptr, true, /*ignore_comments=*/true);
@@ -100,10 +108,6 @@ Json Json::parse(std::string_view text, std::string file) {
     }
     throw Error(fmt::format("{}: not valid JSON: {}", document->file, detail),
                 "correct the file at that position");
-  }
-  if (nests_deeper(document->root, 100)) {
-    throw Error(document->file + ": the JSON nests more than 100 levels deep",
-                "check that this is the right file");
   }
   Json json;
   json.node_ = &document->root;
@@ -159,34 +163,37 @@ std::vector<std::pair<std::string, Json>> Json::members() const {
 }
 
 std::int64_t Json::integer() const {
-  if (!is_number() || std::floor(number()) != number()) throw unexpected("a whole number");
-  if (std::abs(number()) >= 0x1p63) {
+  const auto value = finite_number(*this, node_);
+  if (!value || std::floor(*value) != *value) throw unexpected("a whole number");
+  if (std::abs(*value) >= (is_number() ? 0x1p63 : 0x1p53)) {
     throw error(fmt::format("is {}, which overflows", dump()), "correct the value");
   }
-  return value_at(node_).get<std::int64_t>();
+  return is_number() ? value_at(node_).get<std::int64_t>() : static_cast<std::int64_t>(*value);
 }
 
 Count Json::count(Count least) const {
-  if (!is_number() || integer() < least.value()) {
+  if (!finite_number(*this, node_) || integer() < least.value()) {
     throw unexpected(fmt::format("a whole number of at least {}", least));
   }
   return integer();
 }
 
 double Json::number() const {
-  if (!is_number()) throw unexpected("a number");
-  return value_at(node_).get<double>();
+  const auto value = finite_number(*this, node_);
+  if (!value) throw unexpected("a number");
+  return *value;
 }
 
 double Json::positive_number() const {
-  if (!is_number() || number() <= 0) throw unexpected("a number above 0");
+  if (finite_number(*this, node_).value_or(0) <= 0) throw unexpected("a number above 0");
   return number();
 }
 
 double Json::between(double least, double most) const {
-  if (!is_number() || !(number() >= least && number() <= most))
+  const auto value = finite_number(*this, node_);
+  if (!value || *value < least || *value > most)
     throw unexpected(fmt::format("a number from {} to {}", least, most));
-  return number();
+  return *value;
 }
 
 std::vector<std::string> Json::texts() const {
@@ -217,6 +224,8 @@ void Json::require_schema(std::string_view schema) const {
 }
 
 bool Json::flag() const {
+  const std::string word = is_text() ? canonical_name(text()) : "";
+  if (word == "true" || word == "false") return word == "true";
   if (!is_flag()) throw unexpected("true or false");
   return value_at(node_).get<bool>();
 }

@@ -83,7 +83,8 @@ const std::vector<Device>& device_catalogue() {
 }
 
 Device find_device(const std::string& name_or_file) {
-  const bool is_path = contains(name_or_file, "/") || name_or_file.ends_with(".json");
+  const bool is_path =
+      name_or_file == "-" || contains(name_or_file, "/") || name_or_file.ends_with(".json");
   if (!is_path) {
     if (auto device = find_in_catalogue(replace_all(canonical_name(name_or_file), " ", "-"))) {
       return *std::move(device);

@@ -42,6 +42,15 @@ bool looks_structural(const std::string& key, const Json& value) {
 Config::Config(const Json& root, ReadOptions options)
     : shared_(std::make_shared<Shared>()), json_(root) {
   if (!root.is_object()) throw root.unexpected("an object with a model_type");
+  if (!root["model_type"] && root["peft_type"]) {
+    const Json base = root["base_model_name_or_path"];
+    throw Error(root.file() + " is an adapter's config, not a model's",
+                "give the config of its base model" + (base.is_text() ? ", " + base.text() : ""));
+  }
+  if (!root["model_type"] && !root["hidden_size"] &&
+      (root["tokenizer_class"] || root["added_tokens"] || root["added_tokens_decoder"]))
+    throw Error(root.file() + " describes a tokenizer, not a model",
+                "give the config.json beside it");
   shared_->root = root;
   shared_->options = std::move(options);
   shared_->sections[""] = root;

@@ -47,6 +47,7 @@ std::string fetch_config_or_onnx(const hf::HubId& id) {
 }  // namespace
 
 Location locate(const std::string& source, const std::string& file) {
+  if (source == "-") return locate("/dev/stdin", file);
   const std::string wanted = file.empty() ? "config.json" : file;
   if (is_folder(source)) {
     const std::string path = (std::filesystem::path(source) / wanted).string();

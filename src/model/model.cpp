@@ -1,5 +1,6 @@
 #include "ridgeline/model/model.hpp"
 
+#include "ridgeline/core/encoding.hpp"
 #include "ridgeline/core/file.hpp"
 #include "ridgeline/core/format.hpp"
 #include "ridgeline/core/hash.hpp"
@@ -14,15 +15,11 @@ namespace ridgeline {
 namespace {
 
 Model read_content(std::string_view content, const Location& location, const Query& query) {
-  if (content.empty()) throw Error(location.path + " is empty", "download or copy the file again");
-  if (content.starts_with("version https://git-lfs")) {
-    throw Error(location.path + " is a Git LFS pointer, not the model",
-                "run 'git lfs pull' in its repository, or download the file itself");
-  }
   if (location.path.ends_with(".pt2") && content.starts_with("PK")) {
     throw Error(location.path + " is a PyTorch export, which only PyTorch can read",
                 "in Python, run ridgeline.capture(path).save('trace.json'), and give that file");
   }
+  refuse_wrong_file(content, location.path);
   if (onnx::resembles_model(content)) return onnx_model(content, location, query);
   if (!Json::resembles(content)) {
     throw Error(

@@ -18,7 +18,10 @@ constexpr auto basis_names =
 double cost_figure(const Json& value) { return value.between(0, 1e12); }
 
 // Python writes Infinity for a device that cannot run a layer.
-bool is_finite_cost(const Json& value) { return value && value.number() < 1e300; }
+bool is_finite_cost(const Json& value) {
+  return value && !(value.is_text() && canonical_name(value.text()).starts_with("inf")) &&
+         value.number() < 1e300;
+}
 
 Transition read_transition(const Json& object) {
   object.allow_only("from to time_base_ms time_per_mib_ms energy_base_mj energy_per_mib_mj");

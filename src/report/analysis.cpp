@@ -4,6 +4,7 @@
 
 #include "ridgeline/core/format.hpp"
 #include "ridgeline/core/units.hpp"
+#include "ridgeline/report/figures.hpp"
 
 namespace ridgeline {
 namespace {
@@ -94,17 +95,9 @@ Section rows_section(const Analysis& analysis) {
 
 Section storage_section(const Storage& storage) {
   Section table{.columns = {{"Storage"}, {"Size", true}}, .ends_with_total = true};
-  const auto parts = std::to_array<std::pair<const char*, Count>>(
-      {{"Active weights", storage.active_weight_bytes},
-       {"Additional experts", storage.additional_expert_bytes},
-       {"Embedding table", storage.embedding_bytes},
-       {"KV cache", storage.kv_cache_bytes},
-       {"Recurrent state", storage.state_bytes},
-       {"Peak activations", storage.activation_bytes},
-       {"Total", storage.total_bytes()}});
-  for (const auto& [name, bytes] : parts) {
-    if (bytes) table.rows.push_back({name, format_bytes(bytes)});
-  }
+  for (const auto& [name, bytes] : storage_parts(storage))
+    table.rows.push_back({name, format_bytes(bytes)});
+  table.rows.push_back({"Total", format_bytes(storage.total_bytes())});
   return table;
 }
 
@@ -172,6 +165,7 @@ std::string render(const Analysis& analysis, OutputFormat format, bool colour) {
                     storage_section(analysis.storage)};
   if (analysis.verdict)
     document.push_back(verdict_section(*analysis.verdict, analysis.storage.total_bytes()));
+  if (format == OutputFormat::Html) add_figures(document, figures_of(analysis));
   if (analysis.tensors) document.push_back(tensors_section(analysis));
   // A page is read apart from the terminal that showed the warnings.
   if (format != OutputFormat::Table && !analysis.model.warnings.empty()) {

@@ -37,11 +37,6 @@ std::vector<std::string> titles_of(const Section& section) {
   return titles;
 }
 
-bool has_titles(const Section& section) {
-  return std::ranges::any_of(section.columns,
-                             [](const Column& column) { return !column.title.empty(); });
-}
-
 std::vector<std::size_t> column_widths(const Section& section) {
   std::vector<std::size_t> widths;
   for (const Column& column : section.columns) widths.push_back(width_of(column.title));
@@ -120,11 +115,6 @@ std::string markdown_escaped(const std::string& text) {
   return result;
 }
 
-std::string html_escaped(const std::string& text) {
-  return replace_all(replace_all(replace_all(printable(text), "&", "&amp;"), "<", "&lt;"), ">",
-                     "&gt;");
-}
-
 std::string csv_line(const std::vector<std::string>& cells, const Section& section) {
   std::vector<std::string> fields;
   for (std::size_t i = 0; i < cells.size(); ++i) {
@@ -159,6 +149,11 @@ OutputFormat output_format_of(std::string_view path, OutputFormat otherwise) {
   return otherwise;
 }
 
+bool has_titles(const Section& section) {
+  return std::ranges::any_of(section.columns,
+                             [](const Column& column) { return !column.title.empty(); });
+}
+
 Section first_rows(Section section, std::size_t most) {
   if (section.rows.size() <= most) return section;
   const std::size_t rest = section.rows.size() - most;
@@ -169,7 +164,7 @@ Section first_rows(Section section, std::size_t most) {
 
 Document without_empty_sections(Document document) {
   std::erase_if(document, [](const Section& section) {
-    return section.lines.empty() && section.rows.empty();
+    return section.lines.empty() && section.rows.empty() && section.svg.empty();
   });
   return document;
 }
@@ -215,43 +210,6 @@ std::string to_markdown(const Document& document) {
     paragraphs.push_back(std::move(table));
   }
   return join(paragraphs, "\n");
-}
-
-std::string to_html(const Document& document) {
-  std::string page = fmt::format(
-      "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n<title>{}</title>\n"
-      "<style>:root{{color-scheme:light dark}} body{{font:15px system-ui;margin:2em}} "
-      "table{{border-collapse:collapse;margin:1em 0}} th,td{{padding:.2em .7em;text-align:left;"
-      "border-bottom:1px solid #8884}} "
-      ".n{{text-align:right;font-variant-numeric:tabular-nums}}</style>\n",
-      html_escaped(document.empty() ? "" : document[0].title));
-  for (const Section& section : document) {
-    const auto line = [&](const std::vector<std::string>& cells, const char* tag) {
-      page += "<tr>";
-      for (std::size_t i = 0; i < cells.size(); ++i) {
-        page +=
-            fmt::format("<{0}{1}>{2}</{0}>", tag, section.columns[i].numeric ? " class=\"n\"" : "",
-                        html_escaped(cells[i]));
-      }
-      page += "</tr>\n";
-    };
-    if (!section.title.empty()) {
-      page += fmt::format("<h{0}>{1}</h{0}>\n", &section == document.data() ? 1 : 2,
-                          html_escaped(section.title));
-    }
-    std::vector<std::string> escaped;
-    for (const std::string& text : section.lines) escaped.push_back(html_escaped(text));
-    if (!escaped.empty()) {
-      page += section.verbatim ? "<pre>" + join(escaped, "\n") + "</pre>\n"
-                               : "<p>" + join(escaped, "</p>\n<p>") + "</p>\n";
-    }
-    if (section.columns.empty()) continue;
-    page += "<table>\n";
-    if (has_titles(section)) line(titles_of(section), "th");
-    for (const auto& row : section.rows) line(row, "td");
-    page += "</table>\n";
-  }
-  return page + "</html>\n";
 }
 
 std::string to_csv(const Section& section) {

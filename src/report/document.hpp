@@ -29,10 +29,12 @@ struct Section {
   std::vector<std::vector<std::string>> rows = {};
   bool ends_with_total = false;
   bool verbatim = false;  ///< The lines are to be copied, so they are not wrapped.
+  std::string svg = {};   ///< From chart.hpp. Only a page shows it.
 };
 
 using Document = std::vector<Section>;
 
+bool has_titles(const Section& section);
 /// The section with at most `most` rows, and one more that counts the rest.
 Section first_rows(Section section, std::size_t most);
 Document without_empty_sections(Document document);
@@ -40,7 +42,10 @@ Document without_empty_sections(Document document);
 /// Aligned text within 120 columns. The widest text column is shortened if need be.
 std::string to_text(const Document& document, bool colour = false);
 std::string to_markdown(const Document& document);
+/// One page that needs nothing else.
 std::string to_html(const Document& document);
+/// Fit for the text of HTML and SVG, and for their attributes.
+std::string html_escaped(const std::string& text);
 /// The table alone. Text that a spreadsheet would run as a formula gets a leading quote.
 std::string to_csv(const Section& section);
 

@@ -6,6 +6,7 @@
 #include "ridgeline/core/format.hpp"
 #include "ridgeline/core/json_output.hpp"
 #include "ridgeline/core/units.hpp"
+#include "ridgeline/report/figures.hpp"
 #include "ridgeline/report/plan.hpp"
 
 namespace ridgeline {
@@ -223,6 +224,7 @@ std::string render(const RunResult& result, OutputFormat format, bool colour) {
     features.rows.push_back(
         {name, format_time(time_ms), signed_percent(time_ms, result.measured_ms)});
   Document document{heading, run_table(result, false), features};
+  if (format == OutputFormat::Html) add_figures(document, figures_of(result));
   if (format != OutputFormat::Table)
     document.push_back({.title = "Warnings", .lines = result.warnings});
   return render(without_empty_sections(std::move(document)), format, colour);

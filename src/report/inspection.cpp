@@ -4,6 +4,7 @@
 
 #include "ridgeline/core/format.hpp"
 #include "ridgeline/core/units.hpp"
+#include "ridgeline/report/figures.hpp"
 
 namespace ridgeline {
 namespace {
@@ -173,6 +174,7 @@ std::string render(const Inspection& inspection, OutputFormat format, bool colou
   const bool brief = format == OutputFormat::Table;
   Document document{verdict_of(inspection), outline_section(profile, brief),
                     patterns_section(profile, brief), hints_section(profile, brief)};
+  if (format == OutputFormat::Html) add_figures(document, figures_of(profile));
   if (!brief) {
     document.insert(document.end(),
                     {ops_section(profile),

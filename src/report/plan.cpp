@@ -5,6 +5,7 @@
 #include "ridgeline/core/format.hpp"
 #include "ridgeline/core/json_output.hpp"
 #include "ridgeline/core/units.hpp"
+#include "ridgeline/report/figures.hpp"
 
 namespace ridgeline {
 namespace {
@@ -177,7 +178,9 @@ Document plan_document(const ExecutionPlan& plan, bool brief) {
 std::string render(const ExecutionPlan& plan, OutputFormat format, bool colour) {
   if (format == OutputFormat::Json) return to_json(plan);
   if (format == OutputFormat::Csv) return to_csv(exact_plan(plan));
-  return render(plan_document(plan, format == OutputFormat::Table), format, colour);
+  Document document = plan_document(plan, format == OutputFormat::Table);
+  if (format == OutputFormat::Html) add_figures(document, figures_of(plan));
+  return render(document, format, colour);
 }
 
 std::string render(const std::vector<Platform>& platforms, OutputFormat format, bool colour) {

@@ -4,6 +4,7 @@
 
 #include "ridgeline/core/format.hpp"
 #include "ridgeline/core/units.hpp"
+#include "ridgeline/report/figures.hpp"
 
 namespace ridgeline {
 namespace {
@@ -179,6 +180,7 @@ std::string render(const SizingReport& report, OutputFormat format, bool colour)
         {.title = "Launch",
          .lines = launch_lines(sizing.request, sizing.candidates[0], report.checkpoint),
          .verbatim = true});
+  if (format == OutputFormat::Html) add_figures(document, figures_of(sizing));
   if (!brief) document.push_back({.title = "Warnings", .lines = sizing.warnings});
   return render(without_empty_sections(std::move(document)), format, colour);
 }

@@ -18,7 +18,7 @@ Coefficients fitted_to(const std::string& table) {
 TEST(Fit, RecoversALaunchAndABandwidthAndIgnoresHeldOutRows) {
   const double bytes_per_us = find_device("t4").memory_gb_per_s * 1e3;
   std::string table = "gpu,dtype,m,n,k,latency_us,split\n";
-  for (const int n : {512, 1024, 2048, 4096, 8192, 16384}) {
+  for (const int n : {8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384}) {
     const double time_us = 9 + 2.0 * (n * 4096.0 + n + 4096) / (0.6 * bytes_per_us);
     table += fmt::format("t4,bf16,1,{},4096,{},fit\nt4,bf16,1,{},4096,{},check\n", n, time_us, n,
                          2 * time_us);

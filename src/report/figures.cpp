@@ -1,0 +1,215 @@
+#include "ridgeline/report/figures.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "ridgeline/core/format.hpp"
+#include "ridgeline/core/units.hpp"
+#include "ridgeline/report/chart.hpp"
+
+namespace ridgeline {
+namespace {
+
+constexpr std::size_t most_points = 400;
+constexpr std::size_t most_bars = 12;
+
+double step_ms(const Row& row) { return row.timing.time_ms * row.count.real(); }
+
+std::string bound_of(const Row& row) { return fmt::format("{}-bound", name_of(row.timing.bound)); }
+
+// `rows` have the slowest first.
+Section roofline_figure(const std::vector<const Row*>& rows, const DeviceVerdict& verdict) {
+  Scatter chart{"FLOPs per byte", "Expected TFLOP/s", true};
+  std::set<DType> types{verdict.dtype};
+  double least = 1;
+  double most = 10 * verdict.ridge_flops_per_byte;
+  for (const Row* row : rows) {
+    if (row->intensity() == 0 || chart.points.size() == most_points) continue;
+    if (row->cost.matmul_flops) types.insert(peak_dtype(verdict.device, row->dtype));
+    least = std::min(least, row->intensity());
+    most = std::max(most, row->intensity());
+    const double share = step_ms(*row) / verdict.timing.time_ms;
+    chart.points.push_back(
+        {row->intensity(), row->cost.flops.real() / row->timing.time_ms / 1e9, bound_of(*row),
+         fmt::format("{} x{}: {} FLOPs and {} each; {} in all, {:.1f}% of the step", row->name,
+                     row->count, format_si(row->cost.flops.real()), format_bytes(row->cost.bytes()),
+                     format_time(step_ms(*row)), 100 * share),
+         share > 0.02 ? row->name : "", 3 + 14 * std::sqrt(share)});
+  }
+  for (const DType dtype : types) {
+    const double peak = verdict.device.peak_tflops.at(dtype);
+    const double ridge = ridge_point(verdict.device, dtype);
+    const double start = std::min(least, ridge);
+    chart.lines.push_back(
+        {{{start, peak * start / ridge}, {ridge, peak}, {std::max(most, ridge), peak}},
+         fmt::format("roof in {}", name_of(dtype))});
+  }
+  return {.title = "Roofline on " + verdict.device.title,
+          .lines = {"A point's area is its share of the expected time."},
+          .svg = to_svg(chart)};
+}
+
+Section time_figure(const std::vector<const Row*>& rows) {
+  std::vector<Bar> bars;
+  double rest_ms = 0;
+  for (const Row* row : rows) {
+    if (bars.size() == most_bars) {
+      rest_ms += step_ms(*row);
+      continue;
+    }
+    const double floor_ms = row->timing.floor_ms * row->count.real();
+    bars.push_back(
+        {row->name,
+         {{0, floor_ms, "floor", format_time(floor_ms) + ", " + bound_of(*row)},
+          {floor_ms, step_ms(*row), "launches and losses", format_time(step_ms(*row) - floor_ms)}},
+         format_time(step_ms(*row))});
+  }
+  if (rest_ms > 0) bars.push_back({"All others", {{0, rest_ms, "both"}}, format_time(rest_ms)});
+  return {.title = "Expected time", .svg = to_svg(bars)};
+}
+
+Section memory_figure(const Storage& storage) {
+  std::vector<Bar> bars;
+  for (const auto& [name, bytes] : storage_parts(storage)) {
+    bars.push_back(
+        {name, {{0, bytes.real(), "", format_exact(bytes) + " bytes"}}, format_bytes(bytes)});
+  }
+  return {.title = "Memory", .svg = to_svg(bars)};
+}
+
+Section plan_frontier_figure(const ExecutionPlan& plan) {
+  Scatter chart{.x_title = "Time (ms)",
+                .y_title = "Energy (mJ)",
+                .x_limit = plan.limits.latency_ms.value_or(0),
+                .y_limit = plan.limits.energy_mj.value_or(0)};
+  const auto add = [&](const auto& at, const char* series, const std::string& label,
+                       double radius) {
+    chart.points.push_back({at.time_ms, at.energy_mj, series,
+                            format_time(at.time_ms) + ", " + format_energy(at.energy_mj), label,
+                            radius});
+  };
+  if (plan.feasible) add(plan, "this plan", "this plan", 8);
+  for (const Baseline& baseline : plan.baselines) {
+    if (baseline.reason.empty()) add(baseline, "one device", baseline.device + " alone", 5.5);
+  }
+  for (std::size_t i = 0; i < plan.frontier.size(); i += 1 + plan.frontier.size() / most_points)
+    add(plan.frontier[i], "frontier", "", 3);
+  return {
+      .title = "Time against energy", .lines = {"A dashed line is a limit."}, .svg = to_svg(chart)};
+}
+
+Section timeline_figure(const ExecutionPlan& plan) {
+  std::vector<Bar> lanes;
+  double now = 0;
+  const auto add = [&](const std::string& lane, double time_ms, const std::string& detail) {
+    auto own = std::ranges::find(lanes, lane, &Bar::name);
+    if (own == lanes.end()) own = lanes.insert(own, {lane, {}});
+    own->segments.push_back({now, now + time_ms, lane, detail + ", " + format_time(time_ms)});
+    now += time_ms;
+    double busy_ms = 0;
+    for (const Bar::Segment& segment : own->segments) busy_ms += segment.to - segment.from;
+    own->note = format_time(busy_ms);
+  };
+  for (const Fragment& fragment : plan.fragments) {
+    if (fragment.handover_ms > 0)
+      add("hand-over", fragment.handover_ms, format_bytes(fragment.handover_bytes));
+    add(fragment.device, fragment.time_ms, fragment.id + ": " + plural(fragment.layers, "layer"));
+  }
+  return {.title = "Timeline", .svg = to_svg(lanes)};
+}
+
+}  // namespace
+
+std::vector<std::pair<const char*, Count>> storage_parts(const Storage& storage) {
+  std::vector<std::pair<const char*, Count>> parts{
+      {"Active weights", storage.active_weight_bytes},
+      {"Additional experts", storage.additional_expert_bytes},
+      {"Embedding table", storage.embedding_bytes},
+      {"KV cache", storage.kv_cache_bytes},
+      {"Recurrent state", storage.state_bytes},
+      {"Peak activations", storage.activation_bytes}};
+  std::erase_if(parts, [](const auto& part) { return !part.second; });
+  return parts;
+}
+
+Document figures_of(const Analysis& analysis) {
+  Document figures;
+  if (analysis.verdict) {
+    std::vector<const Row*> rows;
+    for (const Row& row : analysis.rows) rows.push_back(&row);
+    std::ranges::stable_sort(rows, std::greater(), [](const Row* row) { return step_ms(*row); });
+    figures = {roofline_figure(rows, *analysis.verdict), time_figure(rows)};
+  }
+  figures.push_back(memory_figure(analysis.storage));
+  return figures;
+}
+
+Document figures_of(const WorkloadProfile& profile) {
+  std::vector<Bar> rows;
+  for (const OutlineEntry& entry : profile.structure.outline) {
+    if (rows.size() == 4 * most_bars) break;
+    Bar& bar = rows.emplace_back(
+        Bar{fmt::format("{} x{}", entry.tower, entry.count),
+            {},
+            fmt::format("{:.1f}%", 100 * entry.flops.real() / max(profile.total.flops, 1).real())});
+    double place = 0;
+    for (const std::string_view part : split(entry.parts, ',')) {
+      bar.segments.push_back({place, place + 1, std::string(trim(part)), std::string(trim(part))});
+      place += 1;
+    }
+  }
+  return {{.title = "Blocks",
+           .lines = {"From input to output, with each row's repeats and its share of the FLOPs."},
+           .svg = to_svg(rows)}};
+}
+
+Document figures_of(const Sizing& sizing) {
+  const auto& devices = sizing.request.devices;
+  Scatter chart{.x_title = "Time per output token (ms)",
+                .y_title = "Output tokens/s per GPU",
+                .x_limit = sizing.request.max_tpot_ms.value_or(0)};
+  const auto add = [&](const Candidate& c, bool pick) {
+    chart.points.push_back(
+        {c.latency.tpot_ms, c.tokens_per_s_per_gpu(), pick ? "the pick" : devices[c.device].title,
+         fmt::format("{}, batch {}: TTFT {}, TPOT {}", describe(c.layout), c.batch,
+                     format_time(c.latency.ttft_ms), format_time(c.latency.tpot_ms)),
+         pick ? fmt::format("{}, batch {}", describe(c.layout), c.batch) : "", pick ? 8 : 3.0});
+  };
+  if (sizing.feasible) add(sizing.candidates[0], true);
+  for (const Candidate& c : sizing.frontier) {
+    add(c, false);
+    if (chart.lines.empty() || chart.lines.back().series != devices[c.device].title)
+      chart.lines.push_back({{}, devices[c.device].title});
+    chart.lines.back().points.emplace_back(c.latency.tpot_ms, c.tokens_per_s_per_gpu());
+  }
+  return {{.title = "The frontier", .lines = {"A dashed line is a limit."}, .svg = to_svg(chart)}};
+}
+
+Document figures_of(const ExecutionPlan& plan) {
+  return {plan_frontier_figure(plan), timeline_figure(plan)};
+}
+
+Document figures_of(const RunResult& result) {
+  std::vector<Bar> bars;
+  const auto add = [&](const std::string& name, const char* series, double time_ms) {
+    bars.push_back({name, {{0, time_ms, series, format_time(time_ms)}}, format_time(time_ms)});
+  };
+  for (const RunResult::Timed& timed : result.fragments) {
+    const auto fragment = std::ranges::find(result.plan.fragments, timed.name, &Fragment::id);
+    if (fragment == result.plan.fragments.end()) continue;
+    add(fragment->id + " on " + fragment->device, "predicted",
+        fragment->handover_ms + fragment->time_ms);
+    add("", "measured", timed.measured_ms);
+  }
+  add("Total", "predicted", result.plan.time_ms);
+  add("", "measured", result.measured_ms);
+  return {{.title = "Predicted beside measured", .svg = to_svg(bars)}};
+}
+
+void add_figures(Document& document, Document figures) {
+  std::erase_if(figures, [](const Section& figure) { return figure.svg.empty(); });
+  document.insert(document.begin() + 1, figures.begin(), figures.end());
+}
+
+}  // namespace ridgeline
