@@ -5,6 +5,7 @@
 
 #include "record.hpp"
 #include "ridgeline/hardware/device_file.hpp"
+#include "ridgeline/serving/coefficients.hpp"
 
 namespace ridgeline::python {
 namespace {
@@ -69,10 +70,14 @@ void bind_analysis(nb::module_& module) {
   module.def("parse_model", parse_model, "content"_a, "name"_a, "query"_a, Unlocked());
   module.def(
       "analyze",
-      [](const Model& loaded, const std::optional<Device>& device, bool tensors) {
-        return analyze(loaded, {.device = device, .tensors = tensors});
+      [](const Model& loaded, const std::optional<Device>& device, bool tensors,
+         const std::string& coefficients) {
+        AnalyzeOptions options{.device = device, .tensors = tensors};
+        if (!coefficients.empty())
+          options.fits = read_coefficients(Json::load(coefficients)).devices;
+        return analyze(loaded, options);
       },
-      "model"_a, "device"_a.none(), "tensors"_a = false, Unlocked());
+      "model"_a, "device"_a.none(), "tensors"_a = false, "coefficients"_a = "", Unlocked());
 }
 
 }  // namespace ridgeline::python

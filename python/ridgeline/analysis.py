@@ -160,6 +160,7 @@ def analyze(
     as_family: str | None = None,
     file: str | None = None,
     device: DeviceLike | None = None,
+    coefficients: str | os.PathLike[str] | None = None,
     nodes: bool = False,
     tensors: bool = False,
 ) -> Analysis:
@@ -184,6 +185,7 @@ def analyze(
         as_family: Reads the config as this `model_type`. The result is marked as assumed.
         file: The file to read within a folder or a Hub repository.
         device: A name, a device file, a dict with its keys, or a `Device`. Adds the roofline.
+        coefficients: A file that `ridgeline fit` wrote, for the expected times.
         nodes: Lists the file's own nodes in place of lifted rows.
         tensors: Lists the shape of every tensor in the file.
 
@@ -206,9 +208,8 @@ def analyze(
         nodes=nodes,
     )
     target = None if device is None else native_device(device)
-    analysis = _wrap(
-        _core.analyze(_loading.load(model, query, inputs, keyword_inputs), target, bool(tensors))
-    )
+    loaded = _loading.load(model, query, inputs, keyword_inputs)
+    analysis = _wrap(_core.analyze(loaded, target, bool(tensors), os.fspath(coefficients or "")))
     for message in analysis.warnings:
         warnings.warn(message, AnalysisWarning, stacklevel=2)
     return analysis

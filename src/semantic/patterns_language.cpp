@@ -162,12 +162,21 @@ std::optional<Match> match_mlp(NodeView activation) {
   return match;
 }
 
+// Biases, masks, caps and gates may be spelled out between the two products of an expert.
+NodeView experts_behind(NodeView activation) {
+  std::vector<NodeView> reached{activation};
+  for (std::size_t i = 0; i < reached.size() && i < 32 && reached[i]; ++i) {
+    if (reached[i].is(Op::Experts)) return reached[i];
+    if (is_contraction(reached[i].node().op) || reached[i].is(Op::Norm)) continue;
+    for (const NodeView& next : reached[i].sources()) reached.push_back(next);
+  }
+  return activation;
+}
+
 std::optional<Match> match_stacked_experts(NodeView down) {
   const auto* routing = down.node().get<Routing>();
   const NodeView activation = down.source();
-  NodeView up = activation;  // Biases, caps and gates may be spelled out between the two.
-  for (int step = 0; step < 8 && up && !is_contraction(up.node().op) && !up.is(Op::Norm); ++step)
-    up = up.source();
+  const NodeView up = experts_behind(activation);
   if (routing == nullptr || !up.is(Op::Experts)) return std::nullopt;
   const Scene& scene = down.scene();
   const double touched = experts_touched(*routing, scene.step()[routing->tokens]);
