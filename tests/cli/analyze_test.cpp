@@ -89,7 +89,7 @@ TEST_F(AnalyzeCommand, BadCountsExitWith1AndNameTheOption) {
 }
 
 TEST_F(AnalyzeCommand, BadFieldsExitWith1AndNameTheFileAndTheField) {
-  for (const std::string value : {"0", "-8", "\"8\"", "8.5", "true", "null", "[8]", "1e30"}) {
+  for (const std::string value : {"0", "-8", "\"eight\"", "8.5", "true", "null", "[8]", "1e30"}) {
     EXPECT_THAT(failure(1, run({}, tiny_config(R"("hidden_size": )" + value))),
                 HasSubstr("tiny.json: hidden_size is"));
   }
@@ -98,6 +98,10 @@ TEST_F(AnalyzeCommand, BadFieldsExitWith1AndNameTheFileAndTheField) {
               HasSubstr("tiny.json: num_experts_per_tok is missing"));
   EXPECT_THAT(failure(1, run({}, tiny_config().substr(0, 50))),
               HasSubstr("tiny.json: the JSON is cut off"));
+}
+
+TEST_F(AnalyzeCommand, ASecondModelMustExistToo) {
+  EXPECT_THAT(failure(1, run({"second.json"})), HasSubstr("second.json does not exist"));
 }
 
 TEST_F(AnalyzeCommand, OverflowExitsWith1) {
@@ -118,7 +122,6 @@ TEST_F(AnalyzeCommand, WrongUsageExitsWith2) {
   EXPECT_THAT(failure(2, run_program("ridgeline")), HasSubstr("no command"));
   EXPECT_THAT(failure(2, run_program("ridgeline", {"analyze"})), HasSubstr("MODEL"));
   EXPECT_THAT(failure(2, run({"--device"})), HasSubstr("--device"));
-  EXPECT_THAT(failure(2, run({"second.json"})), HasSubstr("second.json"));
 }
 
 TEST_F(AnalyzeCommand, HelpAndVersionAreResults) {

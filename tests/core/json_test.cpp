@@ -53,7 +53,7 @@ TEST(Json, CallsEveryPrefixOfAFileCutOff) {
 }
 
 TEST(Json, PlacesASyntaxError) {
-  EXPECT_THAT(refusal([] { Json::parse("{\n\"a\": 1,}", "a.json"); }),
+  EXPECT_THAT(refusal([] { Json::parse("{\n\"a\": 1 2}", "a.json"); }),
               AllOf(StartsWith("a.json: not valid JSON"), HasSubstr("line 2")));
 }
 

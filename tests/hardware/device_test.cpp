@@ -97,7 +97,7 @@ TEST(DeviceFile, NamesTheFileTheFieldAndTheRemedy) {
       {R"("memory_gb_per_s": 0)", "memory_gb_per_s is 0, not a number from"},
       {R"("memory_gb_per_s": 3.35e12)", "memory_gb_per_s is 3350000000000.0, not a number"},
       {R"("memory_bytes": 1024)", "gives the memory capacity twice"},
-      {R"("memory_gib": "80")", R"(memory_gib is "80", not a number)"},
+      {R"("memory_gib": "80 GB")", R"(memory_gib is "80 GB", not a number)"},
       {R"("peak_tflops": {})", "peak_tflops is {}, not an object of dense peaks"},
       {R"("peak_tflops": {"bf17": 1})",
        "peak_tflops.bf17 is not a known key | did you mean 'bf16'"},
