@@ -172,7 +172,8 @@ void LayoutSearch::add_details(Candidate& candidate) const {
   candidate.longest_context = memory.longest_context();
   const Replica replica(graph_, kernels_, layout, request_.cluster);
   const Pass decode = replica.decode(requests, candidate.batch);
-  candidate.ttft_floor_ms = replica.prefill(requests, candidate.batch).floor_ms;
+  const Pass prefill = replica.prefill(requests, candidate.batch);
+  candidate.ttft_floor_ms = prefill.floor_ms;
   candidate.tpot_floor_ms = decode.floor_ms;
   candidate.calibrated = kernels_.is_calibrated();
   const bool unmeasured = !candidate.calibrated || layout.pp > 1 || layout.ep > 1 ||
@@ -193,8 +194,9 @@ void LayoutSearch::add_details(Candidate& candidate) const {
     candidate.energy_j_per_token = kernels_.device().tdp_w / candidate.tokens_per_s_per_gpu();
   candidate.bottleneck = bottleneck_of(decode, latency);
   const Count more = candidate.batch + 1;
-  const Latency next = latency_of(replica.prefill(requests, more), replica.decode(requests, more),
-                                  replica.layers(), layout.pp, engine_, requests, more);
+  const Latency next = latency_of(
+      requests.load == Load::Static ? replica.prefill(requests, more) : prefill,
+      replica.decode(requests, more), replica.layers(), layout.pp, engine_, requests, more);
   candidate.limited_by = request_.batch                                           ? "--batch-size"
                          : more > candidate.largest_batch                         ? "memory"
                          : next.tpot_ms > request_.max_tpot_ms.value_or(HUGE_VAL) ? "--max-tpot-ms"

@@ -19,7 +19,7 @@ def version() -> tuple[int, int]:
     return int(major), int(minor)
 
 
-class _Calibrator(tensorrt.IInt8EntropyCalibrator2):
+class _Calibrator(tensorrt.IInt8EntropyCalibrator2):  # type: ignore[misc]
     """The DLA takes no other kind."""
 
     def __init__(self, specs: Mapping[str, Spec], options: Json, cache: str) -> None:

@@ -15,7 +15,7 @@ from .protocol import Json, Refusal, marked, send
 from .tensors import Array, Feed, Spec
 
 
-class Logger(tensorrt.ILogger):
+class Logger(tensorrt.ILogger):  # type: ignore[misc]
     """Passing messages on also shows that a long build is alive."""
 
     def __init__(self) -> None:
@@ -90,7 +90,7 @@ def spec_of(name: str, shape: Any, dtype: tensorrt.DataType) -> Spec:
     return Spec(tuple(shape), np.dtype(types.get(dtype.name, dtype.name.lower())))
 
 
-class _Profiler(tensorrt.IProfiler):
+class _Profiler(tensorrt.IProfiler):  # type: ignore[misc]
     def __init__(self) -> None:
         tensorrt.IProfiler.__init__(self)
         self.times: dict[str, list[float]] = defaultdict(list)
