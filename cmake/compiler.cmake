@@ -42,5 +42,11 @@ function(ridgeline_sources target)
     get_filename_component(folder ${path} DIRECTORY)
     string(MAKE_C_IDENTIFIER ${folder} group)
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+    # No time is spent in these folders, and optimising them less shortens the first build.
+    if(group MATCHES "^src_(backends|cli|commands|report|research)$")
+      set_source_files_properties(
+        ${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/${target}.dir/Unity/unity_${group}_cxx.cxx
+        PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+    endif()
   endforeach()
 endfunction()
