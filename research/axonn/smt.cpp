@@ -39,7 +39,7 @@ class Z3 {
     if (left_s() <= 0) return "unknown";
     say(fmt::format("(set-option :timeout {:.0f})\n(check-sat)\n",
                     std::clamp(1000 * left_s(), 1.0, 4e9)));
-    const std::string answer = reply();
+    std::string answer = reply();
     if (answer == "sat" || answer == "unsat") return answer;
     if (answer.empty() || answer == "unknown" || contains(answer, "canceled")) return "unknown";
     throw Error("z3 answered: " + answer, "install Z3 4.8 or later");

@@ -94,26 +94,26 @@ std::vector<DeviceFit> shipped_device_fits(const std::string& name) {
   return fits;
 }
 
-KernelModel::KernelModel(const Device& device, const std::vector<DeviceFit>& given)
+KernelModel::KernelModel(const Device& device, const std::vector<DeviceFit>& fits)
     : device_(device),
       plain_(device.efficiency != Efficiency()),
       over_pcie_(device.link.kind.starts_with("pcie")) {
-  const std::vector<DeviceFit> fits = given.empty() ? shipped_device_fits(device.name) : given;
+  const std::vector<DeviceFit> known = fits.empty() ? shipped_device_fits(device.name) : fits;
   const double peak = device.peak_tflops.at(peak_dtype(device, DType::Bf16));
-  auto own = std::ranges::find(fits, device.name, &DeviceFit::device);
-  calibrated_ = plain_ ? device.efficiency.calibrated : own != fits.end();
-  if (own == fits.end()) {
-    own = std::ranges::find_if(fits, [&](const DeviceFit& fit) {
+  auto own = std::ranges::find(known, device.name, &DeviceFit::device);
+  calibrated_ = plain_ ? device.efficiency.calibrated : own != known.end();
+  if (own == known.end()) {
+    own = std::ranges::find_if(known, [&](const DeviceFit& fit) {
       return fit.peak_tflops == peak && fit.compute_units == device.compute_units;
     });
   }
-  const auto others = std::ranges::find(fits, "others", &DeviceFit::device);
+  const auto others = std::ranges::find(known, "others", &DeviceFit::device);
   for (std::size_t kind = 0; kind < kernels_.size(); ++kind) {
     for (std::size_t variant = 0; variant < 3; ++variant) {
       // From the least fitting to the most: wider variants, then other devices, then its own.
       for (std::size_t source = 0; source <= variant; ++source) {
         for (const auto fit : {others, own}) {
-          if (fit != fits.end() && fit->kernels[kind][source])
+          if (fit != known.end() && fit->kernels[kind][source])
             kernels_[kind][variant] = *fit->kernels[kind][source];
         }
       }

@@ -186,22 +186,22 @@ Ratios leave_one_out(const Measurements& data, const Coefficients& fitted,
 
 }  // namespace
 
-Coefficients fit_coefficients(const Measurements& data, Coefficients base) {
-  fit_kernels(data, base.devices);
-  fit_engines(time_servings(data, base.devices, false), base);
+Coefficients fit_coefficients(const Measurements& measurements, Coefficients base) {
+  fit_kernels(measurements, base.devices);
+  fit_engines(time_servings(measurements, base.devices, false), base);
   Ratios check;
-  for (const auto& [name, device] : data.devices) {
+  for (const auto& [name, device] : measurements.devices) {
     const KernelModel model(device, base.devices);
-    for (const KernelSample& sample : data.kernels) {
+    for (const KernelSample& sample : measurements.kernels) {
       if (sample.held_out && sample.device == name)
         check[std::string(name_of(sample.kind))].push_back(sample.time_ms /
                                                            predicted_ms(model, sample));
     }
   }
-  score(time_servings(data, base.devices, true), base, check);
+  score(time_servings(measurements, base.devices, true), base, check);
   record(base, "check", check);
-  record(base, "other_source", leave_one_out(data, base, &ServingSample::source));
-  record(base, "other_gpu", leave_one_out(data, base, &ServingSample::device));
+  record(base, "other_source", leave_one_out(measurements, base, &ServingSample::source));
+  record(base, "other_gpu", leave_one_out(measurements, base, &ServingSample::device));
   return base;
 }
 
