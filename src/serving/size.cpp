@@ -165,8 +165,10 @@ Sizing size(const Graph& graph, SizeRequest request) {
     add_frontier(sizing, found.tried);
     if (device == 0) tried_on_first = std::move(found.tried);
   }
-  std::ranges::stable_sort(sizing.candidates, std::greater(), [](const Candidate& c) {
-    return std::tuple(c.fits, c.meets_limits, merit(c));
+  std::ranges::stable_sort(sizing.candidates, std::greater(), [&](const Candidate& c) {
+    // Engines advise a stage for each node. Deeper pipelines look good only on assumed figures.
+    const Count nodes = ceil_div(c.layout.tp * c.layout.pp, sizing.request.cluster.gpus_per_node);
+    return std::tuple(c.fits, c.meets_limits, c.layout.pp <= max(nodes, 2), merit(c));
   });
   add_warnings(sizing, graph);
   if (sizing.feasible) return sizing;

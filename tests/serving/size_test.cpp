@@ -47,6 +47,7 @@ TEST(Size, Llama70bAt32kNeedsFourGpus) {
 TEST(Size, DeepSeekV3NeedsTwoNodesAndLaunchesOnRay) {
   const Sizing sizing = size(example("deepseek-v3"), on_h100());
   EXPECT_EQ(sizing.candidates.at(0).layout.gpus(), 16);
+  EXPECT_EQ(sizing.candidates[0].layout.pp, 2);
   const auto lines = launch_lines(sizing.request, sizing.candidates[0], {.model = "it's; here"});
   EXPECT_THAT(lines, Contains(HasSubstr("ray start --head")));
   EXPECT_THAT(lines, Contains(HasSubstr(R"(vllm serve 'it'\''s; here' )")));
