@@ -11,7 +11,7 @@ option(RIDGELINE_UNITY "Compile each folder as one unit, which is several times 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 include(cmake/compiler.cmake)
-include(cmake/dependencies.cmake)
+include(cmake/dagre.cmake)
 include(cmake/embed.cmake)
 
 # Sources name headers as they are installed: "ridgeline/core/error.hpp".
@@ -21,7 +21,14 @@ file(CREATE_LINK ${PROJECT_SOURCE_DIR}/src ${PROJECT_BINARY_DIR}/include/ridgeli
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 file(GLOB runtime_sources CONFIGURE_DEPENDS src/runtime/*.cpp)
-list(REMOVE_ITEM library_sources ${cli_sources} ${runtime_sources})
+file(GLOB browser_sources CONFIGURE_DEPENDS src/browser/*.cpp)
+list(REMOVE_ITEM library_sources ${cli_sources} ${runtime_sources} ${browser_sources})
+
+if(EMSCRIPTEN)
+  include(cmake/browser.cmake)
+  return()
+endif()
+include(cmake/dependencies.cmake)
 
 add_library(ridgeline SHARED)
 add_library(ridgeline::ridgeline ALIAS ridgeline)

@@ -50,11 +50,12 @@ function(ridgeline_sources target)
       string(APPEND group _first)
     endif()
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
-    # No time is spent in these folders, and optimising them less shortens the first build.
+    # No time is spent in these folders, and optimising them less shortens the first build,
+    # or the download of the browser page.
     if(group MATCHES "^src_(backends|measure|cli|commands|report|research|hub|hf_.*|serving_(fit|words))$")
       set_source_files_properties(
         ${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/${target}.dir/Unity/unity_${group}_cxx.cxx
-        PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+        PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:$<IF:$<BOOL:${EMSCRIPTEN}>,-Oz,-O1>>)
     endif()
   endforeach()
 endfunction()

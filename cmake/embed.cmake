@@ -28,7 +28,22 @@ function(ridgeline_embed_key name document key)
        CONTENT "@literals@\n" @ONLY)
 endfunction()
 
+# `#include "embedded/web/NAME.inc"` gives a file's text, after `notice`, as a string literal.
+function(ridgeline_embed_text name file notice)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  file(READ ${file} text)
+  string(REGEX REPLACE "//# sourceMappingURL=[^\n]*" "" text "${text}")
+  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/embedded/web/${name}.inc
+       CONTENT "R\"web(@notice@@text@\n)web\"\n" @ONLY)
+endfunction()
+
 function(ridgeline_embed_data target)
+  foreach(name page.css page.js graph_layout.js graph.js)
+    ridgeline_embed_text(${name} ${PROJECT_SOURCE_DIR}/web/${name} "")
+  endforeach()
+  file(READ ${PROJECT_SOURCE_DIR}/web/dagre-notice.txt notice)
+  ridgeline_embed_text(dagre.js ${RIDGELINE_DAGRE} "${notice}")
+
   file(GLOB files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/data/*.json)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
   foreach(file IN LISTS files)

@@ -43,6 +43,27 @@ install_packages() {
     -o DPkg::Lock::Timeout=120 "${missing[@]}" >&2 </dev/null
 }
 
+# Debian's package of dagre depends on Node.js and some 200 others, and the build needs one file of
+# it. Where that cannot be had, CMake downloads it.
+provide_dagre() {
+  local file=share/nodejs/dagre/dist/dagre.min.js scratch
+  if [[ -f /usr/$file || -f /usr/local/$file ]] || ! command -v apt-get >/dev/null; then return; fi
+  echo "ridgeline: installing /usr/local/$file" >&2
+  scratch=$(mktemp -d)
+  download() { (cd "$scratch" && apt-get download -qq node-dagre-layout 2>/dev/null </dev/null); }
+  if download || { as_root apt-get update -qq >&2 </dev/null || true; download; }; then
+    dpkg-deb --extract "$scratch"/*.deb "$scratch"
+    [[ ! -f $scratch/usr/$file ]] || as_root install -D -m 644 "$scratch/usr/$file" "/usr/local/$file"
+  fi
+  rm -rf "$scratch"
+}
+
+# Installs all that the build needs, and these packages besides.
+prepare_build() {
+  install_packages "${build_packages[@]}" "$@"
+  provide_dagre
+}
+
 # Installs packages from conda-forge in a folder that every checkout shares, and prints its path.
 # It fails if there is no micromamba, or if that does.
 conda_package() {
@@ -84,7 +105,7 @@ cores() { nproc 2>/dev/null || getconf _NPROCESSORS_ONLN; }
 forget_moved_build() {
   local cache=$root/build/CMakeCache.txt
   if [[ -f $cache ]] && ! grep -qxF "CMAKE_HOME_DIRECTORY:INTERNAL=$root" "$cache"; then
-    rm -rf "$root"/build/{CMakeCache.txt,CMakeFiles,build.ninja,venv,wheel,sanitize,oldest,tidy,fuzz}
+    rm -rf "$root"/build/{CMakeCache.txt,CMakeFiles,build.ninja,venv,wheel,sanitize,oldest,tidy,fuzz,browser}
   fi
 }
 

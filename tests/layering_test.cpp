@@ -14,7 +14,7 @@ constexpr auto source_folders = std::to_array<std::string_view>(
     {"core",      "graph",    "input",    "hub",      "hf",          "checkpoint", "onnx",
      "trace",     "lift",     "hardware", "timing",   "recognition", "model",      "offload",
      "simulator", "serving",  "planner",  "schedule", "measure",     "backends",   "runtime",
-     "report",    "commands", "research", "cli"});
+     "report",    "commands", "research", "cli",      "browser"});
 
 // The place of a path's first folder in `source_folders`; past the end if it has none.
 std::ptrdiff_t folder_rank(std::string_view path) {

@@ -22,7 +22,9 @@ _NAMES = ("name", "model", "device", "fragment_id")
 
 def cell_output(page: str) -> str:
     """The page's text, tables and charts. Users' text in it is escaped, so it holds no tag."""
-    body = page.partition("</style>")[2].rpartition("<script>")[0]
+    body = page.partition("</style>")[2].partition("<script>")[0]
+    # The graph is drawn by a script, which a notebook does not run.
+    body = re.sub(r"<h2>Graph</h2>.*?</script></div>", "", body, flags=re.DOTALL)
     body = re.sub(r"<button>.*?</button>", "", body)
     body = re.sub(r"<(/?)h([12])>", lambda tag: f"<{tag[1]}h{int(tag[2]) + 2}>", body)
     # Those classes keep a notebook from reading two prices in dollars as a formula.

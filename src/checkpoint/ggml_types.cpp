@@ -48,13 +48,13 @@ Format GgmlType::format() const {
 }
 
 const GgmlType* find_ggml_type(std::uint32_t id) {
-  const auto* found = std::ranges::find(ggml_types, id, &GgmlType::id);
-  return found == ggml_types.end() ? nullptr : found;
+  const auto found = std::ranges::find(ggml_types, id, &GgmlType::id);
+  return found == ggml_types.end() ? nullptr : &*found;
 }
 
 const GgmlType* find_ggml_type(std::string_view name) {
-  const auto* found = std::ranges::find(ggml_types, name, &GgmlType::name);
-  return found == ggml_types.end() ? nullptr : found;
+  const auto found = std::ranges::find(ggml_types, name, &GgmlType::name);
+  return found == ggml_types.end() ? nullptr : &*found;
 }
 
 const GgmlType& ggml_type(std::string_view name) {

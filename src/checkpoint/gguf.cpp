@@ -85,7 +85,7 @@ class GgufReader {
   std::string_view take(std::uint64_t size) {
     if (size > bytes_.size() - at_) require(size);
     at_ += size;
-    return {bytes_.data() + at_ - size, size};
+    return {bytes_.data() + at_ - size, static_cast<std::size_t>(size)};
   }
 
   template <typename T>

@@ -302,7 +302,7 @@ std::optional<Mix> find_mix(std::string_view name) {
 }
 
 std::string_view mix_name(Count file_type) {
-  const auto* found =
+  const auto found =
       std::ranges::find_if(mixes, [&](const Mix& mix) { return mix.file_type == file_type; });
   return found == mixes.end() ? "" : found->name;
 }

@@ -72,7 +72,7 @@ std::string_view gguf_name(const Graph& graph, const Node& node,
   };
   if (node.op == Op::Embedding) return table_name(graph.tensors[matrices[index]]);
   if (node.op != Op::Linear && node.op != Op::Experts) return "";
-  const auto* names = std::ranges::find_if(
+  const auto names = std::ranges::find_if(
       gguf_names, [&](const RowNames& known) { return node.name.ends_with(known.row); });
   if (names == gguf_names.end() || index >= names->matrices.size()) return "";
   if (names->row == "QKV_Proj") {

@@ -5,6 +5,7 @@
 #include "ridgeline/core/file.hpp"
 #include "ridgeline/core/format.hpp"
 #include "ridgeline/onnx/reader.hpp"
+#include "ridgeline/planner/placed_nodes.hpp"
 #include "ridgeline/report/analysis.hpp"
 #include "ridgeline/report/comparison.hpp"
 #include "ridgeline/report/inspection.hpp"
@@ -118,15 +119,26 @@ Outcome run_analyze(AnalyzeRequest request) {
   return outcome;
 }
 
-struct InspectRequest : ModelRequest {};
+struct InspectRequest : ModelRequest {
+  InspectOptions options;
+  std::optional<Coefficients> coefficients;
+  Source plan;
+};
 
 void fields(auto& f, InspectRequest& r) {
   model_field(f, r.source, true);
   fields(f, r.query);
+  f("device", r.options.device, "Time the nodes on this device, and rank hints by the time saved");
+  f("coefficients", r.coefficients, "What 'ridgeline fit' wrote, for those times");
+  f("plan", r.plan, "What 'ridgeline plan' wrote; the page's graph shows where each node runs");
 }
 
-Outcome run_inspect(const InspectRequest& request) {
-  Inspection inspection = inspect(load(request));
+Outcome run_inspect(InspectRequest request) {
+  if (request.coefficients && !request.options.device)
+    throw UsageError("--coefficients needs a device", "add --device, or leave it out");
+  if (request.coefficients) request.options.fits = request.coefficients->devices;
+  Inspection inspection = inspect(load(request), request.options);
+  if (request.plan) show_placement(inspection, read_plan(request.plan.document()));
   auto warnings = inspection.graph.info.warnings;
   Outcome outcome = outcome_of(std::move(inspection));
   outcome.warnings = std::move(warnings);

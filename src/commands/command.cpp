@@ -10,10 +10,10 @@
 namespace ridgeline {
 
 std::vector<Command> core_commands() {
-  return {analyze_command(), inspect_command(),   size_command(),     simulate_command(),
-          fit_command(),     plan_command(),      schedule_command(), repair_command(),
-          profile_command(), build_command(),     run_command(),      calibrate_command(),
-          devices_command(), platforms_command(), families_command()};
+  return {analyze_command(),   inspect_command(), size_command(),      simulate_command(),
+          fit_command(),       plan_command(),    schedule_command(),  repair_command(),
+          profile_command(),   build_command(),   run_command(),       compare_command(),
+          calibrate_command(), devices_command(), platforms_command(), families_command()};
 }
 
 std::vector<Option> option_groups(const std::vector<std::string>& names, std::vector<Option> own) {

@@ -168,11 +168,13 @@ std::vector<Option> options_of() {
   return std::move(lister.options);
 }
 
+/// A request that has a member `arguments` gets them as they were given.
 template <typename Request>
 Request request_of(const Arguments& arguments) {
   const OptionReader reader(arguments);
   Request request{};
   fields(reader, request);
+  if constexpr (requires { request.arguments; }) request.arguments = arguments;
   return request;
 }
 

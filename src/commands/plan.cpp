@@ -2,6 +2,7 @@
 #include "ridgeline/report/plan.hpp"
 
 #include "ridgeline/backends/host.hpp"
+#include "ridgeline/commands/command_line.hpp"
 #include "ridgeline/commands/commands.hpp"
 #include "ridgeline/commands/requests.hpp"
 #include "ridgeline/core/format.hpp"
@@ -24,6 +25,7 @@ void fields(auto& f, CostsRequest& r) {
 struct PlacementRequest {
   CostsRequest costs;
   LimitsRequest limits;
+  Arguments arguments;
 };
 
 void fields(auto& f, PlacementRequest& r) {
@@ -124,10 +126,17 @@ PlanRequest completed(const LimitsRequest& given, const PrecisionChoice& precisi
 Outcome run_plan(const PlacementRequest& request) {
   const auto& [model, platform] = request.costs;
   const PlanRequest wanted = completed(request.limits, platform.precision);
-  if (platform.costs || !model.source)
-    return plan_outcome(make_plan(load_costs(request.costs), wanted));
-  const Platform board = required_platform(platform.platform);
-  return plan_outcome(plan_by_estimates(load_chain(model), board, platform.precision, wanted));
+  ExecutionPlan plan;
+  if (platform.costs || !model.source) {
+    plan = make_plan(load_costs(request.costs), wanted);
+  } else {
+    const Platform board = required_platform(platform.platform);
+    plan = plan_by_estimates(load_chain(model), board, platform.precision, wanted);
+  }
+  plan.command =
+      command_line("plan", request.arguments,
+                   "--energy-target --energy-ratio --max-latency-ms --objective --frontier");
+  return plan_outcome(std::move(plan));
 }
 
 }  // namespace

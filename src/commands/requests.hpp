@@ -187,6 +187,7 @@ Command size_command();
 Command simulate_command();
 Command fit_command();
 Command plan_command();
+Command compare_command();
 Command schedule_command();
 /// The "schedule" group.
 std::vector<Option> schedule_options();

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "ridgeline/commands/command_line.hpp"
 #include "ridgeline/commands/lengths.hpp"
 #include "ridgeline/commands/quantizations.hpp"
 #include "ridgeline/commands/served_model.hpp"
@@ -23,6 +24,7 @@ struct ServingRequest {
   std::vector<std::string> more_models;
   std::string kubernetes_file;
   std::string container;
+  Arguments arguments;
 };
 
 void fields(auto& f, ServingRequest& r) {
@@ -137,6 +139,24 @@ Outcome outcome_with_manifests(const ServingRequest& request, Sizing sizing) {
   return outcome;
 }
 
+std::vector<std::string> commands_by_device(const ServingRequest& request) {
+  const SizeRequest& wanted = request.size;
+  Arguments arguments = request.arguments;
+  std::vector<std::string> commands;
+  for (const Value& device : Given{request.arguments.values.at("--device")}.items(true)) {
+    const std::size_t place = commands.size();
+    arguments.values["--device"] = device;
+    if (arguments.has("--engine")) arguments.values["--engine"] = {wanted.engines.at(place)};
+    if (arguments.has("--price-per-hour"))
+      arguments.values["--price-per-hour"] = {wanted.prices_per_hour.at(place)};
+    commands.push_back(command_line(
+        "size", arguments,
+        "--count --tp --pp --ep --attention-dp --batch-size --pools --max-ttft-ms --max-tpot-ms "
+        "--requests-per-second --save-kubernetes --container"));
+  }
+  return commands;
+}
+
 Outcome run_size(ServingRequest request) {
   SizeRequest& wanted = request.size;
   request.rivals.insert(request.rivals.begin(), request.more_models.begin(),
@@ -163,7 +183,9 @@ Outcome run_size(ServingRequest request) {
     wanted.engines.assign(wanted.devices.size(), own);
   std::optional<InterruptScope> interruptible;
   if (wanted.is_simulated()) interruptible.emplace();
-  return outcome_with_manifests(request, size(variants, wanted));
+  Sizing sizing = size(variants, wanted);
+  if (variants.size() == 1) sizing.commands = commands_by_device(request);
+  return outcome_with_manifests(request, std::move(sizing));
 }
 
 // The keys of a result name its request's devices, so there has to be one.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <cstdio>
 #include <string>
 #include <string_view>
@@ -30,6 +31,9 @@ class MappedFile {
 /// read. Some kernels map 2 MiB around each byte that is looked at.
 void release_pages(std::string_view bytes);
 
+/// The size of the file whose `MappedFile::bytes` these are. In a browser they lack its weights.
+std::uint64_t stored_size(std::string_view bytes);
+
 /// A file that appears under its name only on `commit`, and then whole.
 class AtomicFile {
  public:
@@ -52,6 +56,8 @@ class AtomicFile {
 void check_writable(const std::string& path);
 
 std::string read_file(const std::string& path);
+/// Fewer than `most` bytes where the file ends sooner.
+std::string read_part(const std::string& path, std::int64_t offset, std::size_t most);
 
 /// Replaces `path` atomically. Links are followed, and devices and pipes are written directly.
 void write_file(const std::string& path, std::string_view bytes);

@@ -2,10 +2,12 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
+#ifdef __linux__
+#include <sys/prctl.h>
+#endif
 
 #include <array>
 #include <chrono>
@@ -43,7 +45,9 @@ Process::Process(const std::vector<std::string>& arguments) {
   }
   if (pid_ == 0) {
     setpgid(0, 0);
+#ifdef __linux__
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+#endif
     dup2(channel[1], STDIN_FILENO);
     dup2(channel[1], STDOUT_FILENO);
     dup2(errors[1], STDERR_FILENO);

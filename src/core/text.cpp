@@ -1,6 +1,7 @@
 #include "ridgeline/core/text.hpp"
 
 #include <algorithm>
+#include <cerrno>
 #include <charconv>
 #include <cstdlib>
 #include <numeric>
@@ -140,10 +141,20 @@ std::string printable(std::string_view text) {
 std::optional<double> parse_number(std::string_view text) {
   text = trim(text);
   if (text.starts_with('+')) text.remove_prefix(1);
+#ifdef __EMSCRIPTEN__  // Its from_chars reads no reals, and it has no locale but C.
+  const std::string whole(text);
+  char* end = nullptr;
+  errno = 0;
+  const double value = std::strtod(whole.c_str(), &end);
+  const bool is_plain = !whole.empty() && whole.find_first_of("xX ") == std::string::npos;
+  return is_plain && errno == 0 && end == whole.c_str() + whole.size() ? std::optional(value)
+                                                                       : std::nullopt;
+#else
   double value = 0;
   const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), value);
   return problem == std::errc() && end == text.data() + text.size() ? std::optional(value)
                                                                     : std::nullopt;
+#endif
 }
 
 std::string environment(const char* name) {

@@ -81,7 +81,7 @@ Gguf read_gguf_file(const hub::FileStart& start, StoredTensors& stored) {
   }
   Gguf file = parse_gguf(mapped.bytes(), start.path);
   stored.add(file.header, file_name(start.path),
-             start.is_whole ? std::optional<Count>(mapped.bytes().size()) : std::nullopt);
+             start.is_whole ? std::optional<Count>(stored_size(mapped.bytes())) : std::nullopt);
   return file;
 }
 
@@ -91,7 +91,7 @@ Gguf read_parts(std::string_view content, const Location& location, StoredTensor
   const Count count = given.count("split.count").value_or(1);
   if (count <= 1) {
     stored.add(given.header, file_name(location.path),
-               location.is_whole ? std::optional<Count>(content.size()) : std::nullopt);
+               location.is_whole ? std::optional<Count>(stored_size(content)) : std::nullopt);
     return given;
   }
   const auto names = parts_of(location.file);

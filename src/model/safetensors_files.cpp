@@ -63,7 +63,7 @@ void add_file(StoredTensors& stored, std::string_view bytes, const std::string& 
               bool is_whole) {
   try {
     stored.add(checkpoint::read_safetensors(bytes), file_name(path),
-               is_whole ? std::optional<Count>(bytes.size()) : std::nullopt);
+               is_whole ? std::optional<Count>(stored_size(bytes)) : std::nullopt);
   } catch (const Error& error) {
     throw error.within(path);
   }

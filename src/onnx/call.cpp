@@ -12,7 +12,6 @@ namespace {
 
 // A float tensor longer than this is a weight, and a longer list of any type is no shape.
 constexpr std::int64_t longest_factors = 64;
-constexpr std::int64_t longest_list = 1 << 16;
 
 Error malformed(const std::string& problem) {
   return {problem, "the node breaks the ONNX specification; export the model again"};

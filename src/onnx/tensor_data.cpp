@@ -81,33 +81,41 @@ Values decode_fields(std::string_view message) {
   return values;
 }
 
+Count offset_of(const TensorProto& tensor) {
+  return tensor.offset.empty() ? 0 : parse_count(tensor.offset, "an external-data offset");
+}
+
 }  // namespace
 
-std::string_view TensorData::external_bytes(const TensorProto& tensor) {
+std::string TensorData::external_path(const TensorProto& tensor) {
   namespace fs = std::filesystem;
-  const std::string path = fmt::format("{}/{}", folder_of(model_path_), tensor.location);
+  std::string path = fmt::format("{}/{}", folder_of(model_path_), tensor.location);
   if (model_path_.empty() || !is_file(path)) {
     absent_file_ = tensor.location;
     return {};
   }
-  auto& file = files_[tensor.location];
-  if (!file) {
-    // The Hub's cache links a model and its data into one folder of blobs, so that folder counts
-    // too.
-    const std::string target = fs::canonical(path).string();
-    const auto holds = [&](const fs::path& folder) {
-      return target.starts_with((folder / "").string());
-    };
-    if (!holds(fs::canonical(folder_of(model_path_))) &&
-        !holds(fs::canonical(model_path_).parent_path())) {
-      throw Error(fmt::format("the data of tensor '{}' is a link to outside the model's folder",
-                              tensor.name),
-                  "copy the external data beside the model");
-    }
-    file = std::make_unique<MappedFile>(path);
+  if (files_.contains(tensor.location)) return path;
+  // The Hub's cache links a model and its data into one folder of blobs, so that folder counts too.
+  const std::string target = fs::canonical(path).string();
+  const auto holds = [&](const fs::path& folder) {
+    return target.starts_with((folder / "").string());
+  };
+  if (!holds(fs::canonical(folder_of(model_path_))) &&
+      !holds(fs::canonical(model_path_).parent_path())) {
+    throw Error(
+        fmt::format("the data of tensor '{}' is a link to outside the model's folder", tensor.name),
+        "copy the external data beside the model");
   }
-  const Count offset =
-      tensor.offset.empty() ? 0 : parse_count(tensor.offset, "an external-data offset");
+  files_[tensor.location];
+  return path;
+}
+
+std::string_view TensorData::external_bytes(const TensorProto& tensor) {
+  const std::string path = external_path(tensor);
+  if (path.empty()) return {};
+  auto& file = files_[tensor.location];
+  if (!file) file = std::make_unique<MappedFile>(path);
+  const Count offset = offset_of(tensor);
   return offset > file->bytes().size()
              ? ""
              : file->bytes().substr(static_cast<std::size_t>(offset.value()));
@@ -117,7 +125,10 @@ std::optional<Values> TensorData::read(const TensorProto& tensor, Count elements
   const auto count = static_cast<std::size_t>(elements.value());
   if (count == 0) return Values{};
   if (tensor.sparse || !decode_raw("", tensor.data_type, 0)) return std::nullopt;
-  auto values = tensor.external ? decode_raw(external_bytes(tensor), tensor.data_type, count)
+  const std::string path = tensor.external ? external_path(tensor) : "";
+  const std::string outside =
+      path.empty() ? "" : read_part(path, offset_of(tensor).value(), count * sizeof(double));
+  auto values = tensor.external ? decode_raw(outside, tensor.data_type, count)
                 : tensor.raw    ? decode_raw(*tensor.raw, tensor.data_type, count)
                                 : decode_fields(tensor.message);
   if (!values || values->size() != count) return std::nullopt;

@@ -11,6 +11,9 @@ namespace ridgeline::onnx {
 /// Values in row-major order. A double holds every size exactly.
 using Values = std::vector<double>;
 
+/// The most elements of a tensor whose values are read.
+inline constexpr std::int64_t longest_list = 1 << 16;
+
 /// Reads the few small tensors whose values decide shapes, from the model or its external files.
 class TensorData {
  public:
@@ -26,9 +29,12 @@ class TensorData {
   std::string_view external_bytes(const TensorProto& tensor);
 
  private:
+  /// Empty if the file is absent.
+  std::string external_path(const TensorProto& tensor);
+
   std::string model_path_;
   std::string_view absent_file_;
-  std::map<std::string_view, std::unique_ptr<MappedFile>> files_;
+  std::map<std::string_view, std::unique_ptr<MappedFile>> files_;  // Mapped on first use.
 };
 
 /// Whether a square matrix has one value up to its diagonal and another above, as a causal mask

@@ -14,34 +14,51 @@ class Fields {
  public:
   explicit Fields(std::string_view message) : rest_(message) {}
 
+  /// What comes before a field's payload. A varint has none, and is all head.
+  struct Head {
+    std::uint64_t tag = 0;
+    unsigned type = 0;
+    std::uint64_t number = 0;  ///< Of a varint.
+    std::uint64_t length = 0;  ///< Of the payload.
+    std::size_t size = 0;      ///< Its own.
+  };
+
+  /// Of the field that `start` begins with, in a message that has `left` bytes from there.
+  static Head head(std::string_view start, std::uint64_t left) {
+    std::string_view rest = start;
+    const std::uint64_t key = varint(rest);
+    Head head{.tag = key >> 3U, .type = static_cast<unsigned>(key & 7U)};
+    if (head.tag == 0) throw corrupt();
+    if (head.type == varint_type) {
+      head.number = varint(rest);
+    } else if (head.type == bytes_type) {
+      head.length = varint(rest);
+    } else if (head.type == fixed32_type || head.type == fixed64_type) {
+      head.length = head.type == fixed32_type ? 4 : 8;
+    } else {
+      throw corrupt();
+    }
+    head.size = start.size() - rest.size();
+    if (head.length > left - head.size) throw cut_off(head.length - (left - head.size));
+    return head;
+  }
+
   bool next() {
     if (rest_.empty()) return false;
-    const std::uint64_t key = varint(rest_);
-    tag_ = key >> 3U;
-    type_ = key & 7U;
-    if (tag_ == 0) throw corrupt();
-    if (type_ == varint_type) {
-      number_ = varint(rest_);
-      return true;
-    }
-    if (type_ != bytes_type && type_ != fixed32_type && type_ != fixed64_type) throw corrupt();
-    const std::uint64_t length = type_ == bytes_type     ? varint(rest_)
-                                 : type_ == fixed32_type ? 4
-                                                         : 8;
-    if (length > rest_.size()) throw cut_off(length - rest_.size());
-    bytes_ = rest_.substr(0, length);
-    rest_.remove_prefix(length);
+    head_ = head(rest_, rest_.size());
+    bytes_ = {rest_.data() + head_.size, static_cast<std::size_t>(head_.length)};
+    rest_.remove_prefix(head_.size + bytes_.size());
     return true;
   }
 
-  std::uint64_t tag() const { return tag_; }
+  std::uint64_t tag() const { return head_.tag; }
 
   std::int64_t integer() const {
-    if (type_ != varint_type) throw corrupt();
-    return static_cast<std::int64_t>(number_);
+    if (head_.type != varint_type) throw corrupt();
+    return static_cast<std::int64_t>(head_.number);
   }
   std::string_view bytes() const {
-    if (type_ != bytes_type) throw corrupt();
+    if (head_.type != bytes_type) throw corrupt();
     return bytes_;
   }
 
@@ -49,14 +66,14 @@ class Fields {
   template <typename List>
   void append_integers(List& list) const {
     using Item = typename List::value_type;
-    if (type_ != bytes_type) return list.push_back(static_cast<Item>(integer()));
+    if (head_.type != bytes_type) return list.push_back(static_cast<Item>(integer()));
     for (std::string_view packed = bytes_; !packed.empty();) {
       list.push_back(static_cast<Item>(static_cast<std::int64_t>(varint(packed))));
     }
   }
   template <typename Real, typename List>
   void append_reals(List& list) const {
-    if (type_ == varint_type || bytes_.size() % sizeof(Real) != 0) throw corrupt();
+    if (head_.type == varint_type || bytes_.size() % sizeof(Real) != 0) throw corrupt();
     for (std::size_t at = 0; at < bytes_.size(); at += sizeof(Real)) {
       Real value{};
       std::memcpy(&value, bytes_.data() + at, sizeof(Real));
@@ -95,9 +112,7 @@ class Fields {
 
   std::string_view rest_;
   std::string_view bytes_;
-  std::uint64_t tag_ = 0;
-  std::uint64_t number_ = 0;
-  unsigned type_ = 0;
+  Head head_;
 };
 
 }  // namespace ridgeline::onnx

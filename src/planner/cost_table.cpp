@@ -102,7 +102,8 @@ CostLayer read_cost_layer(const CostTable& table, const Json& object) {
                   .precision = read_precision(object["precision"]),
                   .batch = object["batch"].count_or(0, 0),
                   .uncosted_nodes = object["uncosted_nodes"].count_or(0, 0),
-                  .moved_bytes = object["moved_bytes"].count_or(0, 0)};
+                  .moved_bytes = object["moved_bytes"].count_or(0, 0),
+                  .flops = object["flops"].count_or(0, 0)};
   for (const auto& [name, size] : object["writes"].members())
     layer.writes.push_back({name, size.count(0)});
   if (!object["time_ms"]) throw object["time_ms"].unexpected("an object of times by device");
@@ -191,6 +192,7 @@ void cost_layer_fields(JsonFields& f, const CostLayer& layer, const CostTable& t
   f.when(layer.batch > 0, [&] { f("batch", layer.batch); });
   f.when(layer.uncosted_nodes > 0, [&] { f("uncosted_nodes", layer.uncosted_nodes); });
   f.when(layer.moved_bytes > 0, [&] { f("moved_bytes", layer.moved_bytes); });
+  f.when(layer.flops > 0, [&] { f("flops", layer.flops); });
   f("nodes", layer.nodes);
   f("reads", layer.reads);
   f("writes", sizes_of(layer.writes));
@@ -299,7 +301,7 @@ CostTable read_cost_table(const Json& object) {
     table.layers.push_back(read_cost_layer(table, item));
     check_keys(item,
                "name output_bytes time_ms energy_mj memory_bytes runs_in basis unsupported "
-               "precision nodes reads writes batch uncosted_nodes error moved_bytes");
+               "precision nodes reads writes batch uncosted_nodes error moved_bytes flops");
   }
   table.warnings.insert(table.warnings.end(), slips.begin(), slips.end());
   if (table.layers.empty()) throw object["layers"].unexpected("a list of one or more layers");

@@ -54,6 +54,7 @@ struct CostLayer {
   Count uncosted_nodes = 0;  ///< Those with no cost rule or no size, which an estimate leaves out.
   LayerTraffic traffic = {};
   Count moved_bytes = 0;  ///< To and from memory, in its own precision; 0 if that is not known.
+  Count flops = 0;        ///< Likewise.
 
   /// The same when it runs in that type. Where it is not known, its output stands in for it.
   double moved_bytes_in(std::optional<DType> type) const {
@@ -163,6 +164,11 @@ struct CostTable {
   /// Throws if there is none of that name.
   std::size_t device_index(const std::string& name) const;
 };
+
+inline bool runs_any_layer(const CostTable& table, std::size_t device) {
+  return std::ranges::any_of(
+      table.layers, [&](const CostLayer& layer) { return layer.costs[device].has_value(); });
+}
 
 /// Reads a "ridgeline.costs/1" object, of which only devices, layers and transition are needed.
 CostTable read_cost_table(const Json& object);

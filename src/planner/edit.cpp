@@ -32,6 +32,7 @@ void add_cost(LayerCost& sum, const LayerCost& part) {
 void append_layer(CostLayer& layer, const CostLayer& next) {
   layer.output_bytes = next.output_bytes;
   layer.moved_bytes += next.moved_bytes;
+  layer.flops += next.flops;
   layer.uncosted_nodes += next.uncosted_nodes;
   layer.nodes.insert(layer.nodes.end(), next.nodes.begin(), next.nodes.end());
   layer.reads.insert(layer.reads.end(), next.reads.begin(), next.reads.end());

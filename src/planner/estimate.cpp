@@ -136,13 +136,16 @@ void estimate_on(CostTable& table, const Chain& chain, Graph& converted, const P
 }
 
 // What a kernel hands on within itself does not reach the memory.
-void count_moved_bytes(CostTable& table, const Chain& chain, const Device& device) {
-  std::vector<Count> moved(chain.graph.nodes.size());
+void count_work(CostTable& table, const Chain& chain, const Device& device) {
+  std::vector<Cost> work(chain.graph.nodes.size());
   for (const Launch& launch :
        launches_of(chain.graph, assumed_fusion(chain.graph, KernelModel(device))))
-    moved[launch.main] = cost(chain.graph, launch, chain.step).bytes();
+    work[launch.main] = cost(chain.graph, launch, chain.step);
   for (std::size_t i = 0; i < table.layers.size(); ++i) {
-    for (const NodeId id : chain.groups[i].lifted) table.layers[i].moved_bytes += moved[id];
+    for (const NodeId id : chain.groups[i].lifted) {
+      table.layers[i].moved_bytes += work[id].bytes();
+      table.layers[i].flops += work[id].flops;
+    }
   }
 }
 
@@ -238,7 +241,7 @@ CostTable estimate_costs(const Chain& chain, const Platform& platform,
   }
   count_traffic(table);
   table.contention = assumed_contention(platform);
-  if (table.contention) count_moved_bytes(table, chain, platform.processors[0].device);
+  count_work(table, chain, platform.processors[0].device);
   link_to_host(table, platform);
   for (const UntriedType& type : untried_types(chain, platform, precision))
     table.warnings.push_back(type.warning());

@@ -32,9 +32,16 @@ ExecutionPlan plan_minding_tf32(const Chain& chain, const Platform& platform,
     return layer.precision == DType::Fp32 &&
            platform.processor(layer.device).device.strict_fp32_tflops > 0;
   };
-  if (std::ranges::none_of(plan.layers, uses_tf32)) return plan;
+  const bool plan_uses_it = std::ranges::any_of(plan.layers, uses_tf32);
+  const bool has_it = std::ranges::any_of(platform.processors, [](const Processor& processor) {
+    return processor.device.strict_fp32_tflops > 0;
+  });
+  if (!plan_uses_it && !(has_it && request.frontier)) return plan;
   ExecutionPlan strict =
       make_plan(estimate_costs(chain, without_tf32(platform), precision), request);
+  // Each point of the frontier is made by setting limits.
+  plan.frontier = strict.frontier;
+  if (!plan_uses_it) return plan;
   if (plan.limits.energy_mj || plan.limits.latency_ms) {
     strict.warnings.push_back(
         fmt::format("fp32 is costed without TF32, as 'ridgeline build' makes it, so that the limit "

@@ -127,6 +127,8 @@ struct ExecutionPlan {
   std::optional<double> predicted_error;
   std::string metric;
   std::string costs;
+  /// The line that made it, less the limits on time and energy. It is not stored.
+  std::string command = "ridgeline plan ...";
 
   /// Throws if there is none with that id.
   const Fragment& fragment(const std::string& wanted) const;

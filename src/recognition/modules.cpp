@@ -54,7 +54,7 @@ class Hierarchy {
       exact.append(".").append(part);
       const auto [place, fresh] = places_.try_emplace(general, modules.size());
       if (fresh) modules.push_back({.path = general});
-      if (seen_.insert(std::hash<std::string>()(exact)).second) modules[place->second].count += 1;
+      if (seen_.insert(exact).second) modules[place->second].count += 1;
       chain_.push_back(place->second);
     }
     return chain_;
@@ -64,7 +64,7 @@ class Hierarchy {
 
  private:
   std::unordered_map<std::string, std::size_t> places_;
-  std::unordered_set<std::size_t> seen_;
+  std::unordered_set<std::string> seen_;
   std::string last_path_;
   std::vector<std::size_t> chain_;
 };
@@ -82,8 +82,10 @@ std::vector<ModuleSummary> summarize_modules(const Scene& scene) {
   for (NodeId id = 0; id < scene.size(); ++id) {
     if (scene.cost_of(id) == Cost{} && scene.weight_of(id) == no_tensor) continue;
     const std::string path = module_path(scene, id);
-    for (const std::size_t place : hierarchy.enter(path))
+    for (const std::size_t place : hierarchy.enter(path)) {
       hierarchy.modules[place].flops += scene.cost_of(id).flops;
+      hierarchy.modules[place].nodes.push_back(id);
+    }
     for (const TensorId input : scene.node(id).inputs) {
       const TensorId root = graph.storage_of(input);
       const Tensor& weight = graph.tensors[root];

@@ -75,6 +75,7 @@ std::vector<TowerParts> parts_by_tower(const Scene& scene, const std::vector<Fin
       parts.push_back({describe(lineage), "", 1, 0});
     if (!name.empty()) parts.back().parts = name;
     parts.back().flops += scene.cost_of(id).flops;
+    parts.back().nodes.push_back(id);
   }
   std::ranges::stable_sort(towers, {},
                            [](const auto& entry) { return std::popcount(entry.first); });
@@ -94,8 +95,10 @@ std::vector<OutlineEntry> outline_of(const Scene& scene, const std::vector<Findi
       OutlineEntry entry{describe(lineage), "", repeat.count, 0};
       std::vector<std::string> names;
       for (std::size_t i = 0; i < repeat.length * repeat.count; ++i) {
-        entry.flops += parts[repeat.begin + i].flops;
-        if (i < repeat.length) names.push_back(parts[repeat.begin + i].parts);
+        const OutlineEntry& part = parts[repeat.begin + i];
+        entry.flops += part.flops;
+        entry.nodes.insert(entry.nodes.end(), part.nodes.begin(), part.nodes.end());
+        if (i < repeat.length) names.push_back(part.parts);
       }
       entry.parts = join(names);
       if (entry.parts != "other" || entry.flops * 100 > scene.total().flops)

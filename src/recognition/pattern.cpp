@@ -46,6 +46,30 @@ void add_hint(std::vector<Hint>& hints, const Hint& hint) {
   same->bytes += hint.bytes;
   same->flops += hint.flops;
   same->matches += hint.matches;
+  same->reliefs.insert(same->reliefs.end(), hint.reliefs.begin(), hint.reliefs.end());
+}
+
+void limit_saving(Hint& hint, const Cost& total) {
+  if (!hint.saves) return;
+  hint.bytes = min(hint.bytes, total.bytes());
+  hint.flops = min(hint.flops, total.flops);
+}
+
+// Each node takes a part of the saving that is in proportion to its work.
+std::vector<Relief> shared_relief(const Hint& hint, const std::vector<NodeId>& nodes,
+                                  const Scene& scene) {
+  Cost all;
+  for (const NodeId id : nodes) all.add(scene.cost_of(id));
+  const auto part = [](Count saved, Count own, Count whole) {
+    return saved >= whole ? own : Count::round(saved.real() * own.real() / whole.real());
+  };
+  std::vector<Relief> reliefs;
+  for (const NodeId id : nodes) {
+    const Cost& own = scene.cost_of(id);
+    reliefs.push_back(
+        {id, part(hint.bytes, own.bytes(), all.bytes()), part(hint.flops, own.flops, all.flops)});
+  }
+  return reliefs;
 }
 
 class Collector {
@@ -74,11 +98,17 @@ class Collector {
       }
       finding.cost.add(scene_.cost_of(id));
     }
-    for (const Hint& hint : match.hints) add_hint(finding.hints, hint);
+    for (Hint& hint : match.hints) {
+      if (hint.reliefs.empty()) hint.reliefs = shared_relief(hint, match.nodes, scene_);
+      add_hint(finding.hints, hint);
+    }
     finding.matches.push_back(std::move(match.nodes));
   }
 
   std::vector<Finding> finish() {
+    for (Finding& finding : findings_) {
+      for (Hint& hint : finding.hints) limit_saving(hint, scene_.total());
+    }
     std::ranges::stable_sort(findings_, std::greater(), &Finding::confidence);
     return std::move(findings_);
   }
@@ -153,6 +183,7 @@ std::vector<Finding> find_patterns(const Scene& scene) {
 std::vector<Hint> rank_hints(const std::vector<Hint>& all, const Cost& total) {
   std::vector<Hint> hints;
   for (const Hint& hint : all) add_hint(hints, hint);
+  for (Hint& hint : hints) limit_saving(hint, total);
   // Ranks by the share of the step that a hint saves. One that promises no saving, and only says
   // how much work it concerns, counts a tenth of that.
   std::ranges::stable_sort(hints, std::greater(), [&](const Hint& hint) {

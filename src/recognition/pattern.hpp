@@ -33,6 +33,14 @@ class Evidence {
 /// The kinds of hint that the planner acts on.
 enum class Advice : std::uint8_t { Other, RunSideBySide, LargerBatch };
 
+/// What following a hint takes off one node's work.
+struct Relief {
+  NodeId node = no_node;
+  Count bytes = 0;
+  Count flops = 0;
+  NodeId host = no_node;  ///< The node whose kernel then does what is left, if not its own.
+};
+
 /// Advice, with the bytes and FLOPs that it concerns.
 /// Equal hints of several matches are summed.
 struct Hint {
@@ -47,6 +55,11 @@ struct Hint {
   bool keep_together = false;
   Count matches = 1;
   Advice advice = Advice::Other;
+  /// Where it saves. If a pattern leaves this empty, the match's nodes share the saving.
+  std::vector<Relief> reliefs = {};
+  /// For a hint that changes types, and so kernels: makes a graph follow it. It is timed by that.
+  std::function<void(Graph&)> change = nullptr;
+  std::optional<double> saved_ms = std::nullopt;  ///< Of the step, on a device.
 
   /// `text` with its placeholders filled in.
   std::string sentence() const;
@@ -87,7 +100,7 @@ struct Finding {
 /// Every pattern's findings, by falling confidence.
 std::vector<Finding> find_patterns(const Scene& scene);
 
-/// Sums equal hints, and puts first those that are worth most of `total`.
+/// Sums equal hints, and puts first those that are worth most of `total`. None saves more than it.
 std::vector<Hint> rank_hints(const std::vector<Hint>& all, const Cost& total);
 
 }  // namespace ridgeline

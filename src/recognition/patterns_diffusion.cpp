@@ -77,6 +77,7 @@ std::optional<Match> match_step_conditioning(NodeView whole) {
       if (node.is(Op::Embedding)) all |= FromTable;
       match.nodes.push_back(id);
       ahead.bytes += node.cost().bytes();
+      ahead.flops += node.cost().flops;
     }
     for (const TensorId output : node.node().outputs)
       descent[output] = (all & FromSample) != 0 ? unsigned{FromSample} : all;

@@ -4,6 +4,7 @@
 #include "ridgeline/core/format.hpp"
 #include "ridgeline/core/units.hpp"
 #include "ridgeline/graph/cost.hpp"
+#include "ridgeline/graph/precision.hpp"
 #include "ridgeline/lift/passes.hpp"
 #include "ridgeline/recognition/patterns.hpp"
 
@@ -75,15 +76,12 @@ std::optional<Match> match_attention(NodeView root) {
       .add_if(projection != no_node, 0.6, "its queries are projected")
       .add_if(root.sink().is(Op::Linear), 0.5, "a projection follows")
       .add_if(heads > 1, 0.3, "the heads are split and merged again");
-  advise(match, {.text = "fusing {n} attention block{s} avoids {bytes} of traffic",
+  // The step already counts it as one kernel, so this is a risk and no saving.
+  advise(match, {.text = "check that the runtime fuses {n} attention block{s}, as these figures "
+                         "assume: node by node, they move {bytes} more",
                  .bytes = root.unfused_extra_bytes(),
+                 .saves = false,
                  .keep_together = true});
-  if (attention->is_causal() && root.node().sources.size() > 1) {
-    advise(match,
-           {.text = "a kernel that skips masked scores saves {flops} in {n} attention block{s}",
-            .flops = root.cost().matmul_flops -
-                     min(root.cost().matmul_flops, root.cost().attention_flops)});
-  }
   return match;
 }
 
@@ -113,7 +111,8 @@ std::optional<Match> match_kv_cache(NodeView root) {
                  .saves = false,
                  .keep_together = true});
   advise(match, {.text = "an 8-bit KV cache would read {bytes} less per step",
-                 .bytes = read - min(read, work.cache_read_elements)});
+                 .bytes = read - min(read, work.cache_read_elements),
+                 .change = [](Graph& graph) { set_kv_dtype(graph, "fp8"); }});
   return match;
 }
 
@@ -127,9 +126,6 @@ std::optional<Match> match_rope(NodeView root) {
                          : "pairs of channels turn with position")
       .add_if(root.node().results > 1, 0.5, "queries and keys turn alike")
       .add_if(root.sink().is(Op::Attention), 0.6, "attention reads the result");
-  advise(match, {.text = "fusing {n} rotary embedding{s} avoids {bytes} of traffic",
-                 .bytes = root.unfused_extra_bytes(),
-                 .keep_together = true});
   return match;
 }
 
@@ -152,9 +148,10 @@ std::optional<Match> match_mlp(NodeView activation) {
       .add_if(inner > width, 0.4, "it widens")
       .add_if(returns && down.sink().is(Op::Elementwise, Function::Add), 0.5,
               "it joins a residual stream");
-  advise(match, {.text = "applying the activation inside the up-projection of {n} MLP{s} avoids "
-                         "{bytes} of traffic",
-                 .bytes = activation.unfused_extra_bytes() + 2 * activation.cost().input_bytes});
+  advise_folding(
+      match,
+      "applying the activation inside the up-projection of {n} MLP{s} avoids {bytes} of traffic",
+      up, activation);
   return match;
 }
 
@@ -305,6 +302,7 @@ std::optional<Match> match_vocabulary_head(NodeView root) {
   if (shape.size() == 3 && shape[1] > 1 && scene.has_cache()) {
     advise(match,
            {.text = "generation needs logits for the last position only, which saves {flops}",
+            .bytes = (root.cost().bytes() - root.cost().weight_bytes) / shape[1] * (shape[1] - 1),
             .flops = root.cost().flops / shape[1] * (shape[1] - 1)});
   }
   return match;

@@ -102,12 +102,10 @@ std::optional<Match> match_mlp_tower(NodeView first) {
   }
   Match match{.nodes = {first.id()}};
   std::vector<Count> widths{first.node().depth.size, first.width()};
-  Count traffic;
   for (NodeView last = first;;) {
     between.clear();
     last = chained_linear(last, true, between);
     if (!last) break;
-    for (const NodeId id : between) traffic += first.scene().cost_of(id).bytes();
     match.nodes.insert(match.nodes.end(), between.begin(), between.end());
     match.nodes.push_back(last.id());
     widths.push_back(last.width());
@@ -118,11 +116,6 @@ std::optional<Match> match_mlp_tower(NodeView first) {
   match.evidence.add(0.6, "dense layers of widths " + join(widths))
       .add_if(widths.size() > 3, 0.5, "there are three or more")
       .add_if(widths.back() < widths[1], 0.4, "they narrow towards the end");
-  advise(
-      match,
-      {.text =
-           "applying activations inside the products of {n} MLP tower{s} avoids {bytes} of traffic",
-       .bytes = traffic});
   return match;
 }
 

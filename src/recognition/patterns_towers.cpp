@@ -67,6 +67,7 @@ std::optional<Match> match_encoder(const Scene& scene, Modality modality) {
         match,
         {.text = "the towers are independent and can run side by side, which hides up to {flops}",
          .flops = min(others, tower.flops),
+         .saves = false,
          .advice = Advice::RunSideBySide});
   }
   return match;

@@ -16,8 +16,7 @@ std::optional<Match> match_conv_backbone(NodeView whole) {
   Match match;
   Count flops;
   Count rank;
-  Hint fusion{
-      .text = "running norms and activations inside the convolutions avoids {bytes} of traffic"};
+  bool activated = false;
   std::set<Count> resolutions;
   for (NodeId id = 0; id < scene.size(); ++id) {
     const NodeView conv = scene[id];
@@ -28,11 +27,7 @@ std::optional<Match> match_conv_backbone(NodeView whole) {
     flops += conv.cost().matmul_flops;
     rank = max(rank, kernel->rank);
     resolutions.insert(conv.width());
-    NodeView last = conv;
-    for (NodeView next = conv.sink();
-         next.is(Op::Norm, Function::BatchNorm) || next.is(Op::Activation); next = next.sink()) {
-      fusion.bytes += round_trip_bytes(std::exchange(last, next));
-    }
+    activated |= conv.sink().is(Op::Norm, Function::BatchNorm) || conv.sink().is(Op::Activation);
   }
   if (match.nodes.size() < 2) return std::nullopt;
   const double share = flops.real() / max(scene.total().matmul_flops, 1).real();
@@ -43,8 +38,7 @@ std::optional<Match> match_conv_backbone(NodeView whole) {
                        plural(match.nodes.size(), "convolution"), rank, 100 * share))
       .add_if(resolutions.size() > 1, 0.5,
               fmt::format("they work at {} resolutions", resolutions.size()))
-      .add_if(fusion.bytes > 0, 0.3, "activations follow them");
-  advise(match, fusion);
+      .add_if(activated, 0.3, "activations follow them");
   return match;
 }
 
@@ -92,15 +86,6 @@ std::optional<Match> match_normalization(NodeView root) {
   Match match{.nodes = {root.id()}};
   match.evidence.add(0.85, std::string(name_of(root.node().function)))
       .add_if(learned, 0.5, "it has a learned scale");
-  advise(match, {.text = "fusing {n} norm{s} avoids {bytes} of traffic",
-                 .bytes = root.unfused_extra_bytes(),
-                 .keep_together = true});
-  if (root.node().function == Function::BatchNorm && is_convolution(root.source())) {
-    advise(
-        match,
-        {.text = "folding {n} batch norm{s} into the weights before them avoids {bytes} of traffic",
-         .bytes = root.cost().bytes()});
-  }
   return match;
 }
 
@@ -144,10 +129,11 @@ std::optional<Match> match_residual(NodeView add) {
   match.evidence.add(0.75, "a branch is added to what it started from")
       .add(identity ? 0.7 : 0.3,
            identity ? "the shortcut is the identity" : "the shortcut is one projection");
-  if (add.is(Op::Elementwise)) {
-    advise(match,
-           {.text = "adding {n} shortcut{s} inside the product before avoids {bytes} of traffic",
-            .bytes = round_trip_bytes(add)});
+  const NodeView product = add.source(Op::Linear);
+  if (add.is(Op::Elementwise) && product && product.sink() == add) {
+    advise_folding(match,
+                   "adding {n} shortcut{s} inside the product before avoids {bytes} of traffic",
+                   product, add);
   }
   return match;
 }

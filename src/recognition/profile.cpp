@@ -26,6 +26,8 @@ std::vector<OpSummary> summarize_ops(const Scene& scene) {
 // When weights are most of the traffic, their size sets the time.
 std::optional<Hint> weight_traffic_advice(const Scene& scene) {
   Count saved;
+  std::vector<TensorId> wide;
+  std::vector<Relief> reliefs;
   if (2 * scene.total().weight_bytes <= scene.total().bytes()) return std::nullopt;
   for (const Matrix& matrix : quantizable_matrices(scene.graph())) {
     // A model that is partly quantised gets no advice: the rest was left wide on purpose.
@@ -38,14 +40,21 @@ std::optional<Hint> weight_traffic_advice(const Scene& scene) {
     const TensorId largest = reads_matrices && !node.auxiliary ? scene.weight_of(id) : no_tensor;
     if (largest == no_tensor || scene.tensor(largest).kind != Kind::Weight) continue;
     const int width = bits(scene.tensor(largest).format.dtype);
-    if (width > 8) saved += scene.cost_of(id).weight_bytes / width * (width - 8);
+    if (width <= 8) continue;
+    wide.push_back(largest);
+    reliefs.push_back({id, scene.cost_of(id).weight_bytes / width * (width - 8)});
+    saved += reliefs.back().bytes;
   }
   if (!saved) return std::nullopt;
   return Hint{.text =
                   "weights are most of the traffic: at 8 bits this step would read {bytes} less, "
                   "and a larger batch shares them",
               .bytes = saved,
-              .advice = Advice::LargerBatch};
+              .advice = Advice::LargerBatch,
+              .reliefs = std::move(reliefs),
+              .change = [wide](Graph& graph) {
+                for (const TensorId id : wide) graph.tensors[id].format = {.dtype = DType::Int8};
+              }};
 }
 
 }  // namespace

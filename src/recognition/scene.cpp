@@ -4,6 +4,7 @@
 
 #include "ridgeline/core/format.hpp"
 #include "ridgeline/graph/cost.hpp"
+#include "ridgeline/timing/fusion.hpp"
 
 namespace ridgeline {
 namespace {
@@ -76,6 +77,7 @@ std::string describe(Lineage lineage) {
 Scene::Scene(const Graph& graph, const Step& step)
     : Flow(graph),
       step_(step),
+      hosts_(fused_into(*this)),
       lineages_(graph.tensors.size()),
       depths_(graph.tensors.size()),
       mixed_later_(graph.tensors.size()),

@@ -71,6 +71,8 @@ class Scene : public Flow {
   NodeView operator[](NodeId id) const { return {*this, id}; }
   const Cost& cost_of(NodeId id) const { return costs_[id]; }
   const Cost& total() const { return total_; }
+  /// Whether runtimes run the node within the kernel before it, without being asked to.
+  bool is_folded(NodeId id) const { return hosts_[id] != no_node; }
 
   /// The inputs that a tensor's values come from. Masks, positions and caches have no part in it.
   Lineage lineage_of(TensorId id) const { return lineages_[id]; }
@@ -107,6 +109,7 @@ class Scene : public Flow {
   bool has_cache_ = false;
   std::set<TensorId> tables_;
   std::set<Count> table_rows_;
+  std::vector<NodeId> hosts_;
   std::vector<Cost> costs_;
   Cost total_;
   std::vector<Lineage> lineages_;

@@ -10,6 +10,7 @@ struct OutlineEntry {
   std::string parts;
   Count count;
   Count flops;  ///< Of the whole run, with the small ops that follow each part.
+  std::vector<NodeId> nodes = {};
 };
 
 /// Modules that differ only in their numbers, as in "layers.*.mlp".
@@ -19,6 +20,7 @@ struct ModuleSummary {
   Count count;
   Count parameters;  ///< Summed over these modules and their submodules.
   Count flops;
+  std::vector<NodeId> nodes = {};
 };
 
 struct Structure {

@@ -215,8 +215,11 @@ std::string render(const Analysis& analysis, OutputFormat format, bool colour) {
   if (format == OutputFormat::Csv) return to_csv(exact_rows(analysis));
   Document document{heading_section(analysis), rows_section(analysis),
                     storage_section(analysis.storage)};
-  if (analysis.verdict) document.push_back(verdict_section(analysis));
-  if (format == OutputFormat::Html) add_figures(document, figures_of(analysis));
+  const bool is_page = format == OutputFormat::Html;
+  if (is_page) add_figures(document, figures_of(analysis));
+  // The answer goes where the eye lands: at the top of a page, and at the end in a terminal.
+  if (analysis.verdict)
+    document.insert(is_page ? document.begin() + 1 : document.end(), verdict_section(analysis));
   if (analysis.tensors) document.push_back(tensors_section(analysis));
   // A page is read apart from the terminal that showed the warnings.
   if (format != OutputFormat::Table && !analysis.model.warnings.empty()) {

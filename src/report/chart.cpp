@@ -37,14 +37,10 @@ class Canvas {
                     x2, y2, dashed ? R"(stroke-dasharray="5 4")" : R"(opacity=".15")"));
   }
 
-  /// A head is drawn for one that points right or down.
-  void arrow(double x1, double y1, double x2, double y2, bool headed = true) {
+  void leader(double x1, double y1, double x2, double y2) {
     add(fmt::format(
-        R"(<path d="M{:.1f} {:.1f}L{:.1f} {:.1f}{}" fill="none" stroke="currentColor" opacity=".55"/>)",
-        x1, y1, x2, y2,
-        !headed    ? ""
-        : x1 == x2 ? "m-4 -5l4 5l4 -5"
-                   : "m-5 -4l5 4l-5 4"));
+        R"(<path d="M{:.1f} {:.1f}L{:.1f} {:.1f}" stroke="currentColor" opacity=".55"/>)", x1, y1,
+        x2, y2));
   }
 
   const char* colour(const std::string& series) {
@@ -143,6 +139,9 @@ std::vector<LabelBox> covered_places(const Scatter& chart, const ChartAxis& x, c
   std::vector<LabelBox> taken;
   for (const Scatter::Point& p : chart.points)
     taken.push_back({x(p.x) - p.radius, y(p.y) - p.radius, x(p.x) + p.radius, y(p.y) + p.radius});
+  for (const Scatter::Point& p : chart.points) {
+    if (p.x_range) cover_line(taken, x(p.x_range->first), y(p.y), x(p.x_range->second), y(p.y));
+  }
   for (const Scatter::Line& line : chart.lines) {
     for (std::size_t i = 1; i < line.points.size(); ++i)
       cover_line(taken, x(line.points[i - 1].first), y(line.points[i - 1].second),
@@ -173,7 +172,7 @@ void place_labels(Canvas& canvas, const Scatter& chart, const ChartAxis& x, cons
         continue;
       taken.push_back(box);
       if (place >= 2)
-        canvas.arrow(x(p.x), y(p.y), place % 2 == 0 ? box.left - 2 : box.right + 2, top + 7, false);
+        canvas.leader(x(p.x), y(p.y), place % 2 == 0 ? box.left - 2 : box.right + 2, top + 7);
       canvas.text(place % 2 == 0 ? box.left : box.right, top + 11, label,
                   place % 2 == 0 ? "start" : "end");
       break;
@@ -181,57 +180,7 @@ void place_labels(Canvas& canvas, const Scatter& chart, const ChartAxis& x, cons
   }
 }
 
-// Gives the bottom of the stage.
-double draw_stage(Canvas& canvas, const DiagramStage& stage, double top) {
-  constexpr double left = 22;
-  constexpr double height = 30;
-  constexpr double gap = 22;
-  double x = left;
-  double y = top + (stage.count.empty() ? 0 : 8);
-  double right = left;
-  for (const DiagramStage::Block& block : stage.blocks) {
-    const std::string name = clipped(block.name, 40);
-    const double width = 24 + letter_width * static_cast<double>(name.size());
-    if (x > left) canvas.arrow(x - gap + 2, y + height / 2, x - 2, y + height / 2);
-    if (x + width > chart_width - 150) {
-      x = left;
-      y += height + 8;
-    }
-    canvas.add(fmt::format(
-        R"(<g><title>{0}</title><rect x="{1:.1f}" y="{2:.1f}" width="{3:.1f}" height="{4}" rx="6" fill="{5}" fill-opacity=".3" stroke="{5}"/>)",
-        html_escaped(block.detail), x, y, width, height, canvas.colour(block.series)));
-    canvas.text(x + width / 2, y + 19, name, "middle");
-    canvas.add("</g>");
-    right = std::max(right, x + width);
-    x += width + gap;
-  }
-  const double bottom = y + height + (stage.count.empty() ? 0 : 8);
-  if (!stage.count.empty()) {
-    canvas.add(fmt::format(
-        R"(<rect x="{}" y="{:.1f}" width="{:.1f}" height="{:.1f}" rx="9" fill="none" stroke="currentColor" stroke-dasharray="5 4" opacity=".55"/>)",
-        left - 8, top, right - left + 16, bottom - top));
-    canvas.text(right + 16, (top + bottom) / 2 + 4, stage.count);
-  }
-  canvas.text(chart_width - 4, (top + bottom) / 2 + 4, stage.note, "end");
-  return bottom;
-}
-
 }  // namespace
-
-std::string to_svg(const std::vector<DiagramStage>& stages) {
-  if (stages.empty()) return "";
-  Canvas canvas;
-  double y = -16;
-  for (std::size_t i = 0; i < stages.size(); ++i) {
-    if (i == 0 || stages[i].path != stages[i - 1].path) {
-      canvas.text(22, y + 30, "From " + clipped(stages[i].path, 60));
-      y += 36;
-    }
-    canvas.arrow(46, y + 1, 46, y + 15);
-    y = draw_stage(canvas, stages[i], y + 16);
-  }
-  return canvas.finish(y + 10);
-}
 
 std::string to_svg(const Scatter& chart) {
   if (chart.points.empty()) return "";
@@ -241,15 +190,21 @@ std::string to_svg(const Scatter& chart) {
     xs.push_back(x);
     ys.push_back(y);
   };
-  for (const Scatter::Point& point : chart.points) include(point.x, point.y);
+  for (const Scatter::Point& point : chart.points) {
+    include(point.x, point.y);
+    if (point.x_range) include(point.x_range->first, point.y);
+    if (point.x_range) include(point.x_range->second, point.y);
+  }
   for (const Scatter::Line& line : chart.lines) {
     for (const auto& [x, y] : line.points) include(x, y);
   }
   include(chart.x_limit > 0 ? chart.x_limit : xs[0], chart.y_limit > 0 ? chart.y_limit : ys[0]);
+  if (chart.y_from_zero) include(xs[0], 0);
   constexpr LabelBox frame{64, 26, chart_width - 24, 380};
   const ChartAxis x(xs, chart.logarithmic, frame.left, frame.right);
-  const ChartAxis y(ys, chart.logarithmic, frame.bottom, frame.top);
+  const ChartAxis y(ys, chart.logarithmic || chart.logarithmic_y, frame.bottom, frame.top);
   Canvas canvas;
+  for (const Scatter::Point& p : chart.points) canvas.colour(p.series);
   for (const double tick : x.ticks()) {
     canvas.rule(x(tick), frame.top, x(tick), frame.bottom);
     canvas.text(x(tick), frame.bottom + 17, fmt::format("{:g}", tick), "middle");
@@ -272,10 +227,17 @@ std::string to_svg(const Scatter& chart) {
   }
   for (const Scatter::Point& p : chart.points) {
     const char* colour = canvas.colour(p.series);
+    if (p.x_range)
+      canvas.add(fmt::format(
+          R"(<path d="M{0:.1f} {2:.1f}v-5v10v-5H{1:.1f}v-5v10" fill="none" stroke="{3}"/>)",
+          x(p.x_range->first), x(p.x_range->second), y(p.y), colour));
     canvas.add(fmt::format(
-        R"(<circle cx="{:.1f}" cy="{:.1f}" r="{:.1f}" fill="{}" {}><title>{}</title></circle>)",
+        R"(<circle cx="{:.1f}" cy="{:.1f}" r="{:.1f}" fill="{}" {}{}><title>{}</title></circle>)",
         x(p.x), y(p.y), p.radius, colour,
         p.hollow ? fmt::format(R"(fill-opacity="0" stroke="{}")", colour) : R"(opacity=".8")",
+        p.command.empty()
+            ? ""
+            : fmt::format(R"( tabindex="0" data-command="{}")", html_escaped(p.command)),
         html_escaped(p.detail)));
   }
   place_labels(canvas, chart, x, y, frame);

@@ -1,6 +1,7 @@
 // Charts as SVG that stands alone, in the text colour of whatever shows it. All names are escaped.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,9 @@ struct Scatter {
     std::string label = {};   ///< Left out if there is no room. Earlier points go first.
     double radius = 3.5;
     bool hollow = false;
+    std::string command = {};  ///< A page shows it when the point is picked.
+    /// The ends of a bar through it, for the error of x.
+    std::optional<std::pair<double, double>> x_range = std::nullopt;
   };
   struct Line {
     std::vector<std::pair<double, double>> points;
@@ -29,6 +33,8 @@ struct Scatter {
   /// Dashed lines across the chart; 0 for none.
   double x_limit = 0;
   double y_limit = 0;
+  bool logarithmic_y = false;  ///< That axis alone.
+  bool y_from_zero = false;
 };
 
 /// A horizontal bar, of segments that may leave gaps.
@@ -45,22 +51,7 @@ struct Bar {
   std::string note = {};  ///< At the right.
 };
 
-/// Blocks that run one after another, `count` times over. Stages of one path follow each other.
-struct DiagramStage {
-  struct Block {
-    std::string name;
-    std::string series;
-    std::string detail;
-  };
-
-  std::string path;
-  std::vector<Block> blocks;
-  std::string count;  ///< Empty for once.
-  std::string note;
-};
-
 /// Each gives nothing if there is nothing to draw.
-std::string to_svg(const std::vector<DiagramStage>& stages);
 std::string to_svg(const Scatter& chart);
 std::string to_svg(const std::vector<Bar>& bars);
 

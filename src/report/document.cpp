@@ -168,7 +168,8 @@ Section first_rows(Section section, std::size_t most) {
 
 Document without_empty_sections(Document document) {
   std::erase_if(document, [](const Section& section) {
-    return section.lines.empty() && section.rows.empty() && section.svg.empty();
+    return section.lines.empty() && section.rows.empty() && section.svg.empty() &&
+           section.graph.empty();
   });
   return document;
 }

@@ -21,6 +21,8 @@ OutputFormat output_format_of(std::string_view path, OutputFormat otherwise = Ou
 struct Column {
   std::string title;
   bool numeric = false;
+  /// Whether the rows come in its order, which a page shows.
+  enum class Order : std::uint8_t { None, Rising, Falling } order = Order::None;
 };
 
 /// A title, lines of text and a table, any of which may be empty. All of it is plain text.
@@ -30,8 +32,11 @@ struct Section {
   std::vector<Column> columns = {};
   std::vector<std::vector<std::string>> rows = {};
   bool ends_with_total = false;
-  bool verbatim = false;  ///< The lines are to be copied, so they are not wrapped.
-  std::string svg = {};   ///< From chart.hpp. Only a page shows it.
+  bool verbatim = false;   ///< The lines are to be copied, so they are not wrapped.
+  std::string svg = {};    ///< From chart.hpp. Only a page shows it.
+  std::string graph = {};  ///< From graph_view.hpp. Likewise.
+  /// For each row, the nodes of the page's graph that it leads to; or empty.
+  std::vector<std::vector<std::uint32_t>> row_nodes = {};
 };
 
 using Document = std::vector<Section>;

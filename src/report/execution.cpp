@@ -8,6 +8,7 @@
 #include "ridgeline/core/json_fields.hpp"
 #include "ridgeline/core/units.hpp"
 #include "ridgeline/report/figures.hpp"
+#include "ridgeline/report/measured_roofline.hpp"
 #include "ridgeline/report/plan.hpp"
 #include "ridgeline/report/schedule.hpp"
 
@@ -28,11 +29,6 @@ Section cost_layers(const CostTable& table) {
     section.rows.push_back(std::move(row));
   }
   return section;
-}
-
-bool runs_any_layer(const CostTable& table, std::size_t device) {
-  return std::ranges::any_of(
-      table.layers, [&](const CostLayer& layer) { return layer.costs[device].has_value(); });
 }
 
 Document cost_summary(const CostTable& table) {
@@ -267,6 +263,13 @@ std::string render(const CostTable& table, OutputFormat format, bool colour) {
   if (format == OutputFormat::Json) return to_json(table);
   if (format == OutputFormat::Csv) return to_csv(cost_layers(table));
   Document document = cost_summary(table);
+  if (format == OutputFormat::Html) {
+    std::vector<ProfiledDevice> devices;
+    for (std::size_t d = 0; d < table.devices.size(); ++d) {
+      if (runs_any_layer(table, d)) devices.push_back({&table, d, table.devices[d].name});
+    }
+    document.insert(document.begin() + 1, measured_roofline(devices));
+  }
   if (format != OutputFormat::Table) document.push_back(cost_layers(table));
   return render(document, format, colour);
 }

@@ -6,14 +6,13 @@
 
 #include "ridgeline/core/format.hpp"
 #include "ridgeline/core/units.hpp"
-#include "ridgeline/report/chart.hpp"
+#include "ridgeline/report/plan.hpp"
 
 namespace ridgeline {
 namespace {
 
 constexpr std::size_t most_points = 400;
 constexpr std::size_t most_bars = 12;
-constexpr std::size_t most_stages = 48;
 
 double step_ms(const Row& row) { return row.timing.time_ms * row.count.real(); }
 
@@ -23,8 +22,6 @@ std::string bound_of(const Row& row) { return fmt::format("{}-bound", name_of(ro
 Section roofline_figure(const std::vector<const Row*>& rows, const DeviceVerdict& verdict) {
   Scatter chart{"FLOPs per byte", "Expected TFLOP/s", true};
   std::set<DType> types{verdict.dtype};
-  double least = 1;
-  double most = 10 * verdict.ridge_flops_per_byte;
   std::set<std::string_view> labelled;
   double unshown = 0;
   for (const Row* row : rows) {
@@ -35,8 +32,6 @@ Section roofline_figure(const std::vector<const Row*>& rows, const DeviceVerdict
       continue;
     }
     if (row->cost.matmul_flops) types.insert(peak_dtype(verdict.device, row->dtype));
-    least = std::min(least, row->intensity());
-    most = std::max(most, row->intensity());
     chart.points.push_back(
         {row->intensity(), row->cost.flops.real() / row->timing.time_ms / 1e9, bound_of(*row),
          fmt::format("{} x{}: {} FLOPs and {} each; {} in all, {:.1f}% of the step", row->name,
@@ -45,14 +40,8 @@ Section roofline_figure(const std::vector<const Row*>& rows, const DeviceVerdict
          share > 0.02 && labelled.insert(row->name).second ? row->name : "",
          3 + 14 * std::sqrt(share)});
   }
-  for (const DType dtype : types) {
-    const double peak = verdict.device.peak_tflops.at(dtype);
-    const double ridge = ridge_point(verdict.device, dtype);
-    const double start = std::min(least, ridge);
-    chart.lines.push_back(
-        {{{start, peak * start / ridge}, {ridge, peak}, {std::max(most, ridge), peak}},
-         fmt::format("roof in {}", name_of(dtype))});
-  }
+  for (const DType dtype : types)
+    add_roof(chart, verdict.device, dtype, fmt::format("roof in {}", name_of(dtype)));
   Section figure{.title = "Roofline on " + verdict.device.title,
                  .lines = {"A point grows with its share of the expected time."},
                  .svg = to_svg(chart)};
@@ -105,21 +94,6 @@ Section memory_figure(const Storage& storage) {
   return {.title = "Memory", .svg = to_svg(bars)};
 }
 
-// Convolutions of every size are one kind.
-DiagramStage::Block block_of(std::string_view part, const WorkloadProfile& profile) {
-  DiagramStage::Block block{std::string(part), std::string(part.substr(0, part.find(" at "))),
-                            std::string(part)};
-  const std::string kind = hyphenated(block.series);
-  for (const Finding& finding : profile.patterns) {
-    const bool same = kind == "convolution" ? finding.name.starts_with("conv")
-                                            : contains(kind, canonical_name(finding.name));
-    for (const Hint& hint : finding.hints) {
-      if (same && block.detail.size() < 400) block.detail += " \u2022 " + hint.sentence();
-    }
-  }
-  return block;
-}
-
 Section plan_frontier_figure(const ExecutionPlan& plan) {
   Scatter chart{.x_title = "Time (ms)",
                 .y_title = "Energy (mJ)",
@@ -135,8 +109,10 @@ Section plan_frontier_figure(const ExecutionPlan& plan) {
   for (const Baseline& baseline : plan.baselines) {
     if (baseline.reason.empty()) add(baseline, "one device", baseline.device + " alone", 5.5);
   }
-  for (std::size_t i = 0; i < plan.frontier.size(); i += 1 + plan.frontier.size() / most_points)
-    add(plan.frontier[i], "frontier", "", 3);
+  for (std::size_t i = 0; i < plan.frontier.size(); i += 1 + plan.frontier.size() / most_points) {
+    add(plan.frontier[i], "frontier", "", 4);
+    chart.points.back().command = plan.command + " " + limits_of(plan.frontier[i]);
+  }
   return limited_figure("Time against energy", chart);
 }
 
@@ -167,6 +143,21 @@ Section timeline_figure(const ExecutionPlan& plan) {
 
 }  // namespace
 
+void add_roof(Scatter& chart, const Device& device, DType dtype, std::string series) {
+  const double peak = device.peak_tflops.at(dtype);
+  const double ridge = ridge_point(device, dtype);
+  double least = std::min(1.0, ridge);
+  double most = 10 * ridge;
+  for (const Scatter::Point& point : chart.points) {
+    least = std::min(least, point.x);
+    most = std::max(most, point.x);
+  }
+  Scatter::Line roof{{{least, peak * least / ridge}, {ridge, peak}, {most, peak}},
+                     std::move(series)};
+  if (std::ranges::count(chart.lines, roof.points, &Scatter::Line::points) == 0)
+    chart.lines.push_back(std::move(roof));
+}
+
 std::vector<std::pair<const char*, Count>> storage_parts(const Storage& storage) {
   std::vector<std::pair<const char*, Count>> parts{
       {"Active weights", storage.active_weight_bytes},
@@ -191,60 +182,6 @@ Document figures_of(const Analysis& analysis) {
   }
   figures.push_back(memory_figure(analysis.storage));
   return figures;
-}
-
-Document figures_of(const WorkloadProfile& profile) {
-  const auto& outline = profile.structure.outline;
-  std::vector<DiagramStage> stages;
-  for (const OutlineEntry& entry :
-       std::span(outline).first(std::min(outline.size(), most_stages))) {
-    stages.push_back({entry.tower,
-                      {},
-                      entry.count == 1 ? "" : fmt::format("\u00d7 {}", entry.count),
-                      format_share(entry.flops, profile.total.flops)});
-    for (const std::string_view part : split(entry.parts, ','))
-      stages.back().blocks.push_back(block_of(trim(part), profile));
-  }
-  Section figure{.title = "Blocks",
-                 .lines = {"From input to output, with each row's share of the FLOPs. A block "
-                           "shows its hints on hover."},
-                 .svg = to_svg(stages)};
-  if (outline.size() > most_stages)
-    figure.lines.push_back(fmt::format("These are the first {} rows; the table below has all {}.",
-                                       most_stages, outline.size()));
-  return {figure};
-}
-
-Document figures_of(const Sizing& sizing) {
-  const auto& devices = sizing.request.devices;
-  Scatter chart{.x_title = "Time per output token (ms)",
-                .y_title = "Output tokens/s per GPU",
-                .x_limit = sizing.request.max_tpot_ms.value_or(0)};
-  const char* chosen = sizing.feasible ? "the pick" : "the closest";
-  const auto add = [&](const Candidate& c, bool pick) {
-    chart.points.push_back(
-        {c.latency.tpot_ms, c.tokens_per_s_per_gpu(), pick ? chosen : devices[c.device].title,
-         fmt::format("{}, batch {}: TTFT {}, TPOT {}", describe(c), c.batch,
-                     format_time(c.latency.ttft_ms), format_time(c.latency.tpot_ms)),
-         pick ? fmt::format("{}, batch {}", describe(c), c.batch) : "", pick ? 8 : 4.0,
-         !c.meets_limits});
-  };
-  if (sizing.feasible) add(sizing.candidates[0], true);
-  if (sizing.closest) add(*sizing.closest, true);
-  for (const Candidate& c : sizing.frontier) {
-    add(c, false);
-    if (chart.lines.empty() || chart.lines.back().series != devices[c.device].title)
-      chart.lines.push_back({{}, devices[c.device].title});
-    chart.lines.back().points.emplace_back(c.latency.tpot_ms, c.tokens_per_s_per_gpu());
-  }
-  Section figure = limited_figure("The frontier", chart);
-  if (std::ranges::any_of(chart.points, &Scatter::Point::hollow)) {
-    const auto& ttft_ms = sizing.request.max_ttft_ms;
-    figure.lines.push_back(fmt::format(
-        "A hollow point is past a limit{}.",
-        ttft_ms ? ", such as that of " + format_time(*ttft_ms) + " on the first token" : ""));
-  }
-  return {figure};
 }
 
 Document figures_of(const ExecutionPlan& plan) {

@@ -3,18 +3,18 @@
 
 #include "ridgeline/backends/run.hpp"
 #include "ridgeline/model/analyze.hpp"
-#include "ridgeline/model/inspect.hpp"
+#include "ridgeline/report/chart.hpp"
 #include "ridgeline/report/document.hpp"
-#include "ridgeline/serving/size.hpp"
 
 namespace ridgeline {
+
+/// The device's roofline in a type that it has a peak for, as wide as the chart's points.
+void add_roof(Scatter& chart, const Device& device, DType dtype, std::string series);
 
 /// Those that are not empty, by name.
 std::vector<std::pair<const char*, Count>> storage_parts(const Storage& storage);
 
 Document figures_of(const Analysis& analysis);
-Document figures_of(const WorkloadProfile& profile);
-Document figures_of(const Sizing& sizing);
 Document figures_of(const ExecutionPlan& plan);
 Document figures_of(const RunResult& result);
 

@@ -9,6 +9,7 @@ void hint_fields(JsonFields& f, const Hint& hint) {
   f("text", hint.sentence());
   f("saved_bytes", hint.saves ? hint.bytes : 0);
   f("saved_flops", hint.saves ? hint.flops : 0);
+  f("saved_ms", hint.saved_ms, "With a device, in the result's own list of hints.");
   f("keep_together", hint.keep_together);
 }
 
@@ -122,6 +123,8 @@ void fields(JsonFields& f, const Inspection& inspection) {
   f.list("patterns", profile.patterns, [&](JsonFields& inner, const Finding& finding) {
     finding_fields(inner, finding, inspection.graph);
   });
+  f.null_if(!inspection.device, "device", inspection.device ? inspection.device->name : "");
+  f.null_if(!inspection.device, "time_ms", inspection.time_ms, "The step's expected time there.");
   f.list("hints", profile.hints, hint_fields);
   f.object("structure", profile.structure, structure_fields);
   f.object("metadata", inspection, metadata_fields);

@@ -1,64 +1,64 @@
+#include <algorithm>
+
 #include "ridgeline/core/format.hpp"
 #include "ridgeline/report/document.hpp"
 
 namespace ridgeline {
 namespace {
 
-constexpr const char* page_style = R"(:root{color-scheme:light dark}
-body{font:15px/1.45 system-ui,sans-serif;max-width:68em;margin:1.5em auto;padding:0 1em;overflow-wrap:anywhere}
-h1{font-size:1.5em} h2{font-size:1.15em;margin:1.8em 0 .4em} p{margin:.25em 0}
-.wide,pre{overflow-x:auto} pre{background:#8882;padding:.8em}
-table{border-collapse:collapse;margin:1em 0;font-size:.93em;overflow-wrap:normal}
-th,td{padding:.25em .7em;text-align:left;border-bottom:1px solid #8884}
-th{cursor:pointer;white-space:nowrap} tfoot{font-weight:600}
-th[aria-sort=ascending]:after{content:" \25b4"} th[aria-sort=descending]:after{content:" \25be"}
-.n{text-align:right;white-space:nowrap;font-variant-numeric:tabular-nums}
-td{white-space:nowrap} td.long{white-space:normal;overflow-wrap:anywhere;min-width:13em}
-figure{margin:0 0 1em} svg{display:block;width:100%;max-width:860px} svg.near{min-width:760px}
-@media print{:root{color-scheme:light} td.long{min-width:7em} td{white-space:normal} button{display:none} figure,tr{break-inside:avoid} h2{break-after:avoid}
-.wide{overflow:visible} table{font-size:8pt} pre{white-space:pre-wrap}})";
-
-// Cells sort by their value, so the script knows the units of core/units.hpp.
+constexpr const char* page_style =
+#include "embedded/web/page.css.inc"
+    ;
 constexpr const char* page_script =
-    R"(const units = {k: 1e3, M: 1e6, G: 1e9, T: 1e12, P: 1e15, E: 1e18,
-  KiB: 2 ** 10, MiB: 2 ** 20, GiB: 2 ** 30, TiB: 2 ** 40, PiB: 2 ** 50,
-  ns: 1e-9, us: 1e-6, ms: 1e-3, uJ: 1e-6, mJ: 1e-3, kJ: 1e3};
-const value = text => (parseFloat(text.replaceAll(",", "")) || 0) * (units[text.split(" ")[1]] || 1);
-for (const th of document.querySelectorAll("th")) th.onclick = () => {
-  const body = th.closest("table").tBodies[0], sign = th.ariaSort == "descending" ? 1 : -1;
-  const text = row => row.cells[th.cellIndex].textContent;
-  for (const other of th.parentNode.cells) other.ariaSort = null;
-  th.ariaSort = sign > 0 ? "ascending" : "descending";
-  for (const row of [...body.rows].sort((a, b) => sign *
-    (th.className ? value(text(a)) - value(text(b)) : text(a).localeCompare(text(b))))) body.append(row);
-};
-for (const svg of document.querySelectorAll("svg")) svg.onclick = () => svg.classList.toggle("near");
-for (const button of document.querySelectorAll("button")) button.onclick = () => {
-  const link = document.createElement("a"), svg = button.parentNode.querySelector("svg");
-  link.href = URL.createObjectURL(new Blob([new XMLSerializer().serializeToString(svg)], {type: "image/svg+xml"}));
-  link.download = "chart.svg";
-  link.click();
-};)";
+#include "embedded/web/page.js.inc"
+    ;
+constexpr const char* layout_library =
+#include "embedded/web/dagre.js.inc"
+    ;
+constexpr const char* graph_script =
+#include "embedded/web/graph.js.inc"
+#include "embedded/web/graph_layout.js.inc"
+    ;
+
+// As in "3-9 12".
+std::string as_ranges(std::vector<std::uint32_t> ids) {
+  std::ranges::sort(ids);
+  std::vector<std::string> ranges;
+  for (std::size_t first = 0, last = 0; first < ids.size(); first = ++last) {
+    while (last + 1 < ids.size() && ids[last + 1] <= ids[last] + 1) ++last;
+    ranges.push_back(ids[first] == ids[last] ? std::to_string(ids[first])
+                                             : fmt::format("{}-{}", ids[first], ids[last]));
+  }
+  return join(ranges, " ");
+}
 
 std::string html_table(const Section& section) {
-  const auto line = [&](const auto& cell, const char* tag) {
-    std::string text = "<tr>";
-    for (std::size_t i = 0; i < section.columns.size(); ++i) {
-      text += fmt::format("<{0}{1}>{2}</{0}>", tag,
-                          section.columns[i].numeric             ? " class=\"n\""
-                          : tag[1] == 'd' && cell(i).size() > 24 ? " class=\"long\""
-                                                                 : "",
-                          html_escaped(cell(i)));
-    }
-    return text + "</tr>\n";
-  };
   std::string table = "<div class=\"wide\"><table>\n";
-  if (has_titles(section))
-    table += "<thead>" + line([&](std::size_t i) { return section.columns[i].title; }, "th") +
-             "</thead>\n";
-  for (const auto& row : section.rows) {
-    if (section.ends_with_total && &row == &section.rows.back()) table += "<tfoot>";
-    table += line([&](std::size_t i) { return i < row.size() ? row[i] : ""; }, "td");
+  if (has_titles(section)) {
+    table += "<thead><tr>";
+    for (const Column& column : section.columns) {
+      table += fmt::format("<th{}{}>{}</th>", column.numeric ? " class=\"n\"" : "",
+                           column.order == Column::Order::Rising    ? " aria-sort=\"ascending\""
+                           : column.order == Column::Order::Falling ? " aria-sort=\"descending\""
+                                                                    : "",
+                           html_escaped(column.title));
+    }
+    table += "</tr>\n</thead>\n";
+  }
+  for (std::size_t r = 0; r < section.rows.size(); ++r) {
+    if (section.ends_with_total && r + 1 == section.rows.size()) table += "<tfoot>";
+    const bool leads = r < section.row_nodes.size() && !section.row_nodes[r].empty();
+    table +=
+        leads ? fmt::format(R"(<tr data-nodes="{}">)", as_ranges(section.row_nodes[r])) : "<tr>";
+    for (std::size_t i = 0; i < section.columns.size(); ++i) {
+      const std::string cell = i < section.rows[r].size() ? section.rows[r][i] : "";
+      table += fmt::format("<td{}>{}</td>",
+                           section.columns[i].numeric ? " class=\"n\""
+                           : cell.size() > 24         ? " class=\"long\""
+                                                      : "",
+                           html_escaped(cell));
+    }
+    table += "</tr>\n";
   }
   return table + "</table></div>\n";
 }
@@ -93,9 +93,16 @@ std::string to_html(const Document& document) {
     if (!section.svg.empty())
       page += "<figure><div class=\"wide\">" + section.svg +
               "</div><button>Save as SVG</button></figure>\n";
+    // With no "<" in it, no name can end the element.
+    if (!section.graph.empty())
+      page += R"(<div class="graph"><script type="application/json">)" +
+              replace_all(section.graph, "<", "\\u003c") + "</script></div>\n";
     if (!section.columns.empty()) page += html_table(section);
   }
-  return page + "<script>" + page_script + "</script>\n</html>\n";
+  page += "<script>";
+  if (std::ranges::any_of(document, [](const Section& section) { return !section.graph.empty(); }))
+    page.append(layout_library).append(graph_script);
+  return page + page_script + "enhance(document);</script>\n</html>\n";
 }
 
 }  // namespace ridgeline

@@ -1,6 +1,7 @@
 #include "ridgeline/report/plan.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "ridgeline/core/format.hpp"
 #include "ridgeline/core/units.hpp"
@@ -156,11 +157,15 @@ Section frontier_section(const ExecutionPlan& plan, std::size_t most) {
   const std::size_t shown = std::min(count, most);
   Section table{.title = shown < count ? fmt::format("Frontier: {} of its {} plans", shown, count)
                                        : "Frontier",
-                .columns = {{"Time", true}, {"Energy", true}, {"Transitions", true}}};
+                .columns = {{"Time", true, Column::Order::Rising},
+                            {"Energy", true},
+                            {"Transitions", true},
+                            {"Options"}}};
+  if (count > 0) table.lines = {"To make one, add its options to: " + plan.command};
   for (std::size_t i = 0; i < shown; ++i) {
     const FrontierPoint& point = plan.frontier[i == 0 ? 0 : i * (count - 1) / (shown - 1)];
     table.rows.push_back({format_time(point.time_ms), format_energy(point.energy_mj),
-                          format_exact(point.transitions)});
+                          format_exact(point.transitions), limits_of(point)});
   }
   return table;
 }
@@ -189,6 +194,17 @@ Section exact_plan(const ExecutionPlan& plan) {
 }
 
 }  // namespace
+
+// Both are set, so that no other plan is within them, even where a simpler one is preferred.
+std::string limits_of(const FrontierPoint& point) {
+  const auto rounded_up = [](double value) {
+    if (value <= 0) return 1e-9;  // A limit is above 0.
+    const double unit = std::pow(10, std::floor(std::log10(value)) - 6);
+    return unit * std::ceil(value / unit - 1e-5);
+  };
+  return fmt::format("--max-latency-ms {:.7g} --energy-target {:.7g}", rounded_up(point.time_ms),
+                     rounded_up(point.energy_mj));
+}
 
 Document plan_document(const ExecutionPlan& plan, bool brief) {
   Document document{plan_heading(plan),

@@ -12,4 +12,7 @@ std::string render(const ExecutionPlan& plan, OutputFormat format, bool colour =
 /// `brief` cuts long lists to what suits a terminal.
 Document plan_document(const ExecutionPlan& plan, bool brief);
 
+/// The options that make that plan, in place of any other limits on time and energy.
+std::string limits_of(const FrontierPoint& point);
+
 }  // namespace ridgeline

@@ -5,7 +5,7 @@
 #include "ridgeline/core/format.hpp"
 #include "ridgeline/core/units.hpp"
 #include "ridgeline/report/choices.hpp"
-#include "ridgeline/report/figures.hpp"
+#include "ridgeline/report/sizing_page.hpp"
 #include "ridgeline/report/sizing_words.hpp"
 #include "ridgeline/report/traffic_sizing.hpp"
 
@@ -142,7 +142,8 @@ Section candidates_section(const Sizing& sizing, std::string title,
 }
 
 // The best of each device, model and precision is shown, however far down it is.
-Section runners_up(const Sizing& sizing, std::size_t most) {
+Section runners_up(const Sizing& sizing, bool brief) {
+  const std::size_t most = brief ? 4 : 40;
   std::vector<const Candidate*> shown;
   for (const Candidate& candidate : sizing.candidates) {
     const auto is_alike = [&](const Candidate* other) {
@@ -151,8 +152,18 @@ Section runners_up(const Sizing& sizing, std::size_t most) {
     if (shown.size() < most || std::ranges::none_of(shown, is_alike)) shown.push_back(&candidate);
   }
   if (shown.size() == 1) shown.clear();
-  return candidates_section(sizing, "The pick and the runners-up", shown,
-                            !sizing.request.prices_per_hour.empty());
+  const SizeRequest& request = sizing.request;
+  const bool priced = !request.prices_per_hour.empty();
+  Section table = candidates_section(sizing, "The pick and the runners-up", shown, priced);
+  if (brief) return table;
+  if (priced) {
+    table.columns.insert(table.columns.end(), {{"An hour", true}, {"A month", true}});
+    for (std::size_t i = 0; i < shown.size(); ++i)
+      table.rows[i].insert(table.rows[i].end(), {hourly_cost(*shown[i]), monthly_cost(*shown[i])});
+  }
+  if (request.requests_per_s) return explained(table, sizing, shown, priced ? "An hour" : "GPUs");
+  if (priced) return explained(table, sizing, shown, "Cost per million");
+  return explained(table, sizing, shown, request.gpus ? "total" : "Per GPU");
 }
 
 Section sizing_frontier(const Sizing& sizing, std::size_t most) {
@@ -178,19 +189,62 @@ Section sizing_frontier(const Sizing& sizing, std::size_t most) {
 }
 
 Section rejected_section(const Sizing& sizing, bool brief) {
+  if (!brief) return rejections_table(sizing);
   Section section{.title = "Ruled out"};
   for (const Rejection& rejection : sizing.rejected) {
     const bool device_serves =
         std::ranges::count(sizing.candidates, rejection.device, &Candidate::device) > 0;
-    if (brief &&
-        ((device_serves && rejection.legal) || section.lines.size() >= (sizing.feasible ? 3 : 6)))
+    if ((device_serves && rejection.legal) || section.lines.size() >= (sizing.feasible ? 3 : 6))
       continue;
-    section.lines.push_back(fmt::format(
-        "{} on {}: {}{}", describe(rejection.layout), sizing.request.devices[rejection.device].name,
-        rejection.reason,
-        rejection.nearest ? "; the nearest legal layout is " + describe(*rejection.nearest) : ""));
+    section.lines.push_back(fmt::format("{} on {}: {}", describe(rejection.layout),
+                                        sizing.request.devices[rejection.device].name,
+                                        rejection_reason(rejection)));
   }
   return section;
+}
+
+Section launch_section(const Sizing& sizing) {
+  if (sizing.candidates.empty() || !sizing.candidates[0].meets_limits) return {};
+  return {.title = "Launch", .lines = sizing.candidates[0].launch, .verbatim = true};
+}
+
+Document terminal_view(const Sizing& sizing) {
+  if (const auto& confidence = sizing.confidence)
+    return {traffic_pick(sizing),
+            traffic_candidates(sizing, true),
+            rejected_section(sizing, true),
+            launch_section(sizing),
+            confidence_section(sizing, *confidence),
+            benchmark_section(*confidence)};
+  return {recommendation(sizing),
+          sizing.candidates.empty() ? Section() : memory_section(sizing.candidates[0]),
+          runners_up(sizing, true),
+          sizing_frontier(sizing, 6),
+          rejected_section(sizing, true),
+          launch_section(sizing)};
+}
+
+// What it takes to decide comes first, and then what it takes to deploy.
+Document whole_view(const Sizing& sizing, bool with_chart) {
+  const auto& confidence = sizing.confidence;
+  Section details = confidence ? traffic_pick(sizing) : recommendation(sizing);
+  Section heading{.title = std::exchange(details.title, "In detail")};
+  heading.lines =
+      sizing.feasible ? std::vector{summary_line(sizing)} : std::exchange(details.lines, {});
+  return {
+      heading,
+      question_section(sizing),
+      decision_section(sizing),
+      confidence ? confidence_section(sizing, *confidence) : Section(),
+      with_chart ? cost_figure(sizing) : Section(),
+      confidence ? traffic_candidates(sizing, false) : runners_up(sizing, false),
+      rejected_section(sizing, false),
+      details,
+      confidence || sizing.candidates.empty() ? Section() : memory_section(sizing.candidates[0]),
+      confidence ? Section() : sizing_frontier(sizing, 40),
+      launch_section(sizing),
+      confidence ? benchmark_section(*confidence) : Section(),
+      {.title = "Warnings", .lines = sizing.warnings}};
 }
 
 Section exact_candidates(const Sizing& sizing) {
@@ -243,24 +297,10 @@ std::string render(const Sizing& sizing, OutputFormat format, bool colour) {
   if (format == OutputFormat::Json) return to_json(sizing);
   if (!sizing.choices.empty()) return render_choices(sizing, format, colour);
   if (format == OutputFormat::Csv) return to_csv(exact_candidates(sizing));
-  const bool brief = format == OutputFormat::Table;
-  if (sizing.confidence) {
-    Document document = traffic_sizing_document(sizing, brief);
-    document.insert(document.begin() + 2, rejected_section(sizing, brief));
-    if (!brief) document.push_back({.title = "Warnings", .lines = sizing.warnings});
-    if (format == OutputFormat::Html) add_figures(document, traffic_sizing_figures(sizing));
-    return render(without_empty_sections(std::move(document)), format, colour);
-  }
-  Document document{recommendation(sizing)};
-  if (!sizing.candidates.empty()) document.push_back(memory_section(sizing.candidates[0]));
-  document.insert(document.end(),
-                  {runners_up(sizing, brief ? 4 : 40), sizing_frontier(sizing, brief ? 6 : 40),
-                   rejected_section(sizing, brief)});
-  if (!sizing.candidates.empty() && sizing.candidates[0].meets_limits)
-    document.push_back({.title = "Launch", .lines = sizing.candidates[0].launch, .verbatim = true});
-  if (format == OutputFormat::Html) add_figures(document, figures_of(sizing));
-  if (!brief) document.push_back({.title = "Warnings", .lines = sizing.warnings});
-  return render(without_empty_sections(std::move(document)), format, colour);
+  return render(without_empty_sections(format == OutputFormat::Table
+                                           ? terminal_view(sizing)
+                                           : whole_view(sizing, format == OutputFormat::Html)),
+                format, colour);
 }
 
 std::string render(const Coefficients& coefficients, OutputFormat format, bool colour) {

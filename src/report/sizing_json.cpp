@@ -183,6 +183,10 @@ void confidence_fields(JsonFields& f, const Confidence& confidence, const SizeRe
       "cheaper", confidence.cheaper,
       [&](JsonFields& inner, const Candidate& c) { candidate_fields(inner, c, request); },
       "One that is within the limits at the fast end.");
+  f.object(
+      "dearer", confidence.dearer,
+      [&](JsonFields& inner, const Candidate& c) { candidate_fields(inner, c, request); },
+      "If the pick does not hold, one that is within the limits at the slow end.");
   f("benchmark", confidence.benchmark,
     "Shell lines that measure one replica: of `cheaper` if the pick holds, or else of the pick.");
 }

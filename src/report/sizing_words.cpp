@@ -109,6 +109,19 @@ Section with_legend(Section table, const SizeRequest& request) {
   return table;
 }
 
+std::string rejection_reason(const Rejection& rejection) {
+  return rejection.reason +
+         (rejection.nearest ? "; the nearest legal layout is " + describe(*rejection.nearest) : "");
+}
+
+std::string hourly_cost(const Candidate& c) {
+  return fmt::format("{:.2f}", c.cost_per_hour.value_or(0));
+}
+
+std::string monthly_cost(const Candidate& c) {
+  return format_exact(Count::round(c.cost_per_month().value_or(0)));
+}
+
 const char* priced_unit(const SizeRequest& request) {
   return request.requests.pooled ? "requests" : "output tokens with their prompts";
 }

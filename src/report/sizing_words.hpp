@@ -14,6 +14,10 @@ std::string line_name(const Sizing& sizing, const Candidate& candidate);
 std::string layout_cell(const Candidate& candidate);
 /// A table whose third column is such cells, with their legend. A model that pools has no TPOT.
 Section with_legend(Section table, const SizeRequest& request);
+/// Why a layout was ruled out, with the nearest that is legal if it is not.
+std::string rejection_reason(const Rejection& rejection);
+std::string hourly_cost(const Candidate& candidate);
+std::string monthly_cost(const Candidate& candidate);
 /// What a cost per million is of.
 const char* priced_unit(const SizeRequest& request);
 /// Sentences on the pick's extras, and on whether separating, speculating and owning pay.

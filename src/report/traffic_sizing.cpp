@@ -4,7 +4,7 @@
 
 #include "ridgeline/core/format.hpp"
 #include "ridgeline/core/units.hpp"
-#include "ridgeline/report/figures.hpp"
+#include "ridgeline/report/sizing_page.hpp"
 #include "ridgeline/report/sizing_words.hpp"
 
 namespace ridgeline {
@@ -34,6 +34,8 @@ std::string headroom_line(const SizeRequest& request, const Served& served, doub
                      served.breaks_first == "capacity" ? "its queue grows without end"
                                                        : served.breaks_first + " breaks");
 }
+
+}  // namespace
 
 Section traffic_pick(const Sizing& sizing) {
   const Candidate& pick = sizing.candidates[0];
@@ -75,7 +77,8 @@ Section traffic_pick(const Sizing& sizing) {
   return section;
 }
 
-Section traffic_candidates(const Sizing& sizing, std::size_t most) {
+Section traffic_candidates(const Sizing& sizing, bool brief) {
+  const std::size_t most = brief ? 4 : 40;
   if (sizing.candidates.size() < 2) return {};
   const bool priced = !sizing.request.prices_per_hour.empty();
   Section table{.title = "The pick and the runners-up",
@@ -87,11 +90,14 @@ Section traffic_candidates(const Sizing& sizing, std::size_t most) {
                             {"p99 TPOT", true},
                             {"Headroom", true}}};
   if (priced) table.columns.insert(table.columns.end(), {{"An hour", true}, {"Per million", true}});
+  if (priced && !brief) table.columns.insert(table.columns.end() - 1, {"A month", true});
   std::vector<std::string> shown;
+  std::vector<const Candidate*> rows;
   for (const Candidate& c : sizing.candidates) {
     const std::string name = line_name(sizing, c);
     if (shown.size() >= most && std::ranges::count(shown, name) > 0) continue;
     shown.push_back(name);
+    rows.push_back(&c);
     const Served& served = served_by(c);
     const std::string mark = served.run.p99_is_firm ? "" : "~";
     table.rows.push_back(
@@ -102,8 +108,10 @@ Section traffic_candidates(const Sizing& sizing, std::size_t most) {
       table.rows.back().insert(table.rows.back().end(),
                                {format_number(c.cost_per_hour.value_or(0)),
                                 format_number(c.cost_per_million_tokens.value_or(0))});
+    if (priced && !brief) table.rows.back().insert(table.rows.back().end() - 1, monthly_cost(c));
   }
-  return with_legend(std::move(table), sizing.request);
+  table = with_legend(std::move(table), sizing.request);
+  return brief ? table : explained(table, sizing, rows, priced ? "An hour" : "GPUs");
 }
 
 Section confidence_section(const Sizing& sizing, const Confidence& confidence) {
@@ -117,6 +125,12 @@ Section confidence_section(const Sizing& sizing, const Confidence& confidence) {
     section.lines.push_back(fmt::format("The runner-up, {}, is {}within that error.",
                                         deployment_name(sizing, sizing.candidates[1]),
                                         confidence.runner_up_is_within_error ? "" : "not "));
+  if (const auto& dearer = confidence.dearer)
+    section.lines.push_back(
+        fmt::format("{} would hold at the slow end{}.", deployment_name(sizing, *dearer),
+                    dearer->cost_per_hour
+                        ? fmt::format(", for {} an hour", format_number(*dearer->cost_per_hour))
+                        : ""));
   if (confidence.cheaper)
     section.lines.push_back(fmt::format("{} costs less, and would do at the fast end.",
                                         deployment_name(sizing, *confidence.cheaper)));
@@ -136,25 +150,6 @@ Section benchmark_section(const Confidence& confidence) {
   section.lines.emplace_back(
       "# Then give result.json to 'ridgeline fit', and size with --coefficients.");
   return section;
-}
-
-}  // namespace
-
-Document traffic_sizing_document(const Sizing& sizing, bool brief) {
-  Document document{traffic_pick(sizing),
-                    traffic_candidates(sizing, brief ? 4 : 40),
-                    {.title = "Launch", .lines = sizing.candidates[0].launch, .verbatim = true}};
-  if (sizing.confidence)
-    document.insert(document.end(), {confidence_section(sizing, *sizing.confidence),
-                                     benchmark_section(*sizing.confidence)});
-  return document;
-}
-
-// The frontier follows the load upwards, so the pick is drawn at its own load.
-Document traffic_sizing_figures(Sizing sizing) {
-  Candidate& pick = sizing.candidates[0];
-  pick.tokens_per_s = served_by(pick).requests_per_s * served_by(pick).output_tokens;
-  return figures_of(sizing);
 }
 
 }  // namespace ridgeline

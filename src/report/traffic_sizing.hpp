@@ -6,8 +6,10 @@
 
 namespace ridgeline {
 
-/// The pick and the table of candidates, and then the launch, the confidence and the benchmark.
-Document traffic_sizing_document(const Sizing& sizing, bool brief);
-Document traffic_sizing_figures(Sizing sizing);
+Section traffic_pick(const Sizing& sizing);
+/// The `brief` one is for a terminal.
+Section traffic_candidates(const Sizing& sizing, bool brief);
+Section confidence_section(const Sizing& sizing, const Confidence& confidence);
+Section benchmark_section(const Confidence& confidence);
 
 }  // namespace ridgeline

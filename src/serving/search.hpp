@@ -11,6 +11,10 @@ double merit(const Candidate& candidate);
 /// Its cost for an hour, or else its GPUs.
 inline double outlay_of(const Candidate& c) { return c.cost_per_hour.value_or(c.gpus().real()); }
 
+inline double cost_of_a_million(double cost_per_hour, double per_s) {
+  return cost_per_hour * 1e6 / 3600 / per_s;
+}
+
 inline constexpr Count most_searched_gpus = 128;
 
 /// `request` for one of the models and precisions that it compares.

@@ -93,7 +93,7 @@ void LayoutSearch::add_costs(Candidate& candidate) const {
       request_.prompt_token_price.value_or(0) * request_.requests.prompt_tokens.real();
   if (charged > 0) candidate.break_even_requests_per_s = per_hour / 3600 / (charged / 1e6);
   const auto per_million = [&](double requests_per_s) {
-    return per_hour * 1e6 / 3600 / (requests_per_s * output_tokens);
+    return cost_of_a_million(per_hour, requests_per_s * output_tokens);
   };
   candidate.cost_per_hour = per_hour;
   candidate.full_load_cost_per_million_tokens = per_million(candidate.requests_per_s);

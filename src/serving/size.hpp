@@ -215,6 +215,8 @@ struct Confidence {
   std::optional<Candidate> cheaper = std::nullopt;
   /// Shell lines that measure one replica: of `cheaper` if the pick holds, or else of the pick.
   std::vector<std::string> benchmark = {};
+  /// If the pick does not hold: the cheapest that was found to hold at the slow end.
+  std::optional<Candidate> dearer = std::nullopt;
 };
 
 struct Rejection {
@@ -270,6 +272,8 @@ struct Sizing {
   /// The plain answer. `candidates` then has the one that is recommended for each model and device.
   std::vector<Choice> choices = {};
   double comfortable_tokens_per_s = 0;
+  /// For each device, the line that asks of it alone, with no limits and no layout; or none.
+  std::vector<std::string> commands = {};
 };
 
 /// Throws unless the closed form can answer the request.

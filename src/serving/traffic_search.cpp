@@ -42,6 +42,7 @@ class TrafficSearch {
   Candidate point_of(const Fleet& fleet, const Trial& trial, double load) const;
   Candidate candidate_of(const Fleet& fleet, std::vector<Candidate>& sweep);
   std::optional<Fleet> cheaper_within_error(double cost);
+  std::optional<Fleet> holding_at_slow_end();
   void add_confidence(const Fleet& pick);
   void add_doubts();
   void explain_failure();
@@ -146,6 +147,36 @@ std::optional<Fleet> TrafficSearch::cheaper_within_error(double cost) {
   return std::nullopt;
 }
 
+// The cheapest few fleets are each given up to twice their replicas, and one more.
+std::optional<Fleet> TrafficSearch::holding_at_slow_end() {
+  constexpr std::size_t most_rivals = 4;
+  const std::span fleets(search_.fleets());
+  std::optional<Fleet> best;
+  for (const Fleet& fleet : fleets.first(std::min(fleets.size(), most_rivals))) {
+    const Offer& offer = *fleet.offer;
+    if (offer.prefill) continue;
+    const Strain slow{.slowdown = offer.line->search.step_error(offer.layout).high};
+    Count too_few = fleet.replicas - 1;
+    Count most = min(2 * fleet.replicas + 1, offer.most_replicas);
+    if (best)
+      most = min(most, whole_replicas(std::floor((best->cost() / same_cost - offer.prefill_price) /
+                                                 offer.price)));
+    for (Count next = most; next > too_few; next = (too_few + most + 1) / 2) {
+      if (std::optional<Fleet> held = search_.within_limits(offer, next, slow)) {
+        best = std::move(held);
+        most = next - 1;
+      } else {
+        too_few = next;
+      }
+      if (too_few >= most) break;
+    }
+  }
+  if (auto pools = separate_.at_slow_end(best ? best->cost() / same_cost : 3 * fleets[0].cost()))
+    best = std::move(pools);
+  if (best) best->trial = search_.tried(*best->pool, best->replicas, {}, /*to_the_end=*/true);
+  return best;
+}
+
 void TrafficSearch::add_confidence(const Fleet& pick) {
   Confidence& confidence = sizing_.confidence.emplace();
   confidence.step_error = pick.offer->line->search.step_error(pick.offer->layout);
@@ -158,6 +189,10 @@ void TrafficSearch::add_confidence(const Fleet& pick) {
     const bool costs_the_same = outlay_of(next) <= same_cost * outlay_of(best);
     confidence.runner_up_is_within_error =
         costs_the_same ? next.tokens_per_s * slower >= best.tokens_per_s : !confidence.pick_holds;
+  }
+  if (const auto dearer = confidence.pick_holds ? std::nullopt : holding_at_slow_end()) {
+    confidence.dearer = point_of(*dearer, dearer->trial, 1);
+    dearer->offer->line->search.add_details(*confidence.dearer);
   }
   const OfferLine* measured = pick.offer->line;
   if (const std::optional<Fleet> cheaper = cheaper_within_error(pick.cost())) {

@@ -43,6 +43,8 @@ class StepTimer {
   Count count(const Launch& launch) const { return counts_[block_of_[launch.main]]; }
   /// Of one run of it. A kernel with no work in this step takes no time.
   Timing time(const Launch& launch, const Step& step) const;
+  /// If it did this `work` in place of its own.
+  Timing time(const Launch& launch, const Step& step, const Cost& work) const;
 
   Pass operator()(const Batch& batch, Kernels kernels = Kernels::All) const {
     return (*this)(batch, kernels, counts_);
@@ -51,8 +53,6 @@ class StepTimer {
   Pass operator()(const Batch& batch, Kernels kernels, std::span<const Count> counts) const;
 
  private:
-  Timing time(const Launch& launch, const Step& step, const Cost& work) const;
-
   const Graph& graph_;
   const KernelModel& kernels_;
   Fusion fusion_;

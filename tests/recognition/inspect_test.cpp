@@ -223,7 +223,9 @@ TEST(Inspect, PricesFusionAsTheTrafficOfTheScores) {
   const WorkloadProfile profile = profile_of(net);
   // 15 scores of 4 bytes are written and read, before the softmax and after it.
   EXPECT_EQ(hint_about(profile, "attention").sentence(),
-            "fusing 1 attention block avoids 240 B of traffic");
+            "check that the runtime fuses 1 attention block, as these figures assume: node by "
+            "node, they move 240 B more");
+  EXPECT_FALSE(hint_about(profile, "attention").saves);
   EXPECT_LT(finding_of(profile, "attention").confidence,
             finding_of(profile_of(tiny_decoder(0, 4)), "attention").confidence);
 }

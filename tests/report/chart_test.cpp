@@ -11,8 +11,7 @@ using testing::Not;
 TEST(Chart, NamesStayText) {
   const std::string name = "<b x=\"&";
   for (const std::string& svg :
-       {to_svg(Scatter{name, name, false, {{1, 2, name, name, name}}}),
-        to_svg(std::vector<DiagramStage>{{name, {{name, name, name}}, name, name}}),
+       {to_svg(Scatter{name, name, false, {{1, 2, name, name, name, 3, false, name}}}),
         to_svg(std::vector<Bar>{{name, {{0, 1, name, name}}, name}})}) {
     EXPECT_THAT(svg, HasSubstr("&lt;b x=&quot;&amp;"));
     EXPECT_THAT(svg, Not(HasSubstr("<b")));

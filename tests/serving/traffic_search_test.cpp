@@ -104,6 +104,8 @@ TEST(TrafficSearch, ALimitThatIsBarelyMetOrBarelyMissedIsWithinTheError) {
   const Confidence met = sized().confidence.value_or(Confidence{});
   EXPECT_FALSE(met.pick_holds);
   EXPECT_TRUE(met.runner_up_is_within_error);
+  EXPECT_GT(met.dearer.value_or(Candidate{}).gpus(), 1);
+  EXPECT_FALSE(loose.confidence.value_or(Confidence{}).dearer);
 
   request.tails.max_p99_ttft_ms = 0.99 * p99;
   const Sizing missed = sized();

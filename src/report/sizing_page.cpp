@@ -1,0 +1,340 @@
+#include "ridgeline/report/sizing_page.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "ridgeline/core/format.hpp"
+#include "ridgeline/core/units.hpp"
+#include "ridgeline/report/chart.hpp"
+#include "ridgeline/report/sizing_words.hpp"
+#include "ridgeline/serving/search.hpp"
+
+namespace ridgeline {
+namespace {
+
+constexpr std::size_t most_named_layouts = 4;
+
+std::string lengths_text(const std::optional<TokenLengths>& lengths, Count fixed) {
+  if (!lengths || lengths->is_fixed()) return format_exact(lengths ? lengths->low : fixed);
+  return lengths->sigma > 0
+             ? fmt::format("{} on average ({})", format_number(lengths->mean()), describe(*lengths))
+             : fmt::format("{} to {}", format_exact(lengths->low), format_exact(lengths->high));
+}
+
+std::string load_text(const SizeRequest& request) {
+  const TrafficRequest& traffic = request.traffic;
+  if (!traffic.trace.empty())
+    return fmt::format(
+        "the requests of {}{}", traffic.trace,
+        traffic.rate_factor ? fmt::format(", {:g} times as fast", *traffic.rate_factor) : "");
+  if (traffic.concurrency)
+    return plural(*traffic.concurrency, "client") + ", each sending again when it is answered";
+  const auto rate = traffic.requests_per_s ? traffic.requests_per_s : request.requests_per_s;
+  if (!rate) return "full load: as many requests at a time as the limits and the memory allow";
+  return fmt::format("{:g} requests a second{}", *rate,
+                     !request.is_simulated()                  ? ""
+                     : traffic.arrivals == Arrivals::Constant ? ", evenly spaced"
+                     : traffic.arrivals == Arrivals::Bursty   ? ", in bursts"
+                                                              : ", at random times");
+}
+
+std::string limits_text(const SizeRequest& request) {
+  std::vector<std::string> limits;
+  const auto add = [&](std::optional<double> ms, const char* what, const char* of_which) {
+    if (ms) limits.push_back(fmt::format("{} within {} {}", what, format_time(*ms), of_which));
+  };
+  const char* first = request.requests.pooled ? "the answer" : "the first token";
+  add(request.tails.max_p99_ttft_ms, first, "for 99 in 100 requests");
+  add(request.max_ttft_ms, first, "on average");
+  add(request.tails.max_p99_tpot_ms, "each later token", "for 99 in 100 requests");
+  add(request.max_tpot_ms, "each later token", "on average");
+  return limits.empty() ? "none on latency" : join(limits, "; ");
+}
+
+std::string range_text(const std::string& low, const std::string& high) {
+  return low == high ? low : low + " to " + high;
+}
+
+// With traffic, an error in the time model changes how many GPUs it takes.
+void add_fleet_rows(Section& table, const Sizing& sizing) {
+  const Candidate& pick = sizing.candidates[0];
+  const auto add = [&](const char* name, const auto& text_of) {
+    std::string range;
+    if (const auto& confidence = sizing.confidence) {
+      const std::string low = text_of(confidence->cheaper.value_or(pick));
+      range = confidence->pick_holds || confidence->dearer
+                  ? range_text(low, text_of(confidence->dearer.value_or(pick)))
+                  : low + " to more than " + text_of(pick);
+    }
+    table.rows.push_back({name, text_of(pick), range, ""});
+  };
+  add("GPUs", [](const Candidate& c) { return format_exact(c.gpus()); });
+  if (!pick.cost_per_hour) return;
+  add("Cost of an hour", hourly_cost);
+  add("Cost of a month (730 hours)", monthly_cost);
+}
+
+// Its p99 with traffic, and otherwise its mean. A model that pools has only a first token.
+double charted_ms(const Candidate& c, bool first_token) {
+  if (c.served) return first_token ? c.served->run.ttft_ms.p99 : c.served->run.tpot_ms.p99;
+  return first_token ? c.latency.ttft_ms : c.latency.tpot_ms;
+}
+
+// A frontier's points have no details, and a price of 1 gives GPU-hours.
+double charted_cost(const SizeRequest& request, const Candidate& c) {
+  if (c.served) return outlay_of(c);
+  return c.full_load_cost_per_million_tokens.value_or(
+      cost_of_a_million(request.price_on(c.device) * c.gpus().real(), c.tokens_per_s));
+}
+
+std::string point_command(const Sizing& sizing, const Candidate& c) {
+  if (c.device >= sizing.commands.size() || c.served || c.prefill || c.layout.split) return "";
+  const Layout& layout = c.layout;
+  const auto pinned = [](const char* flag, Count degree) {
+    return degree > 1 ? fmt::format(" {} {}", flag, degree) : "";
+  };
+  return fmt::format("{} --pools together --count {} --tp {} --pp {} --ep {}{} --batch-size {}",
+                     sizing.commands[c.device], c.gpus(), layout.tp, layout.pp, layout.ep,
+                     pinned("--attention-dp", layout.attention_dp), c.batch);
+}
+
+// The tests are in the order in which the search ranks.
+std::string why_it_lost(const Sizing& sizing, const Candidate& c) {
+  const SizeRequest& request = sizing.request;
+  const Candidate& pick = sizing.candidates[0];
+  if (!c.fits) return "it does not fit in memory";
+  if (!c.meets_limits) return "it misses a limit";
+  if (&c == &pick) return "the pick";
+  const bool priced = !request.prices_per_hour.empty();
+  const auto more = [](double value, double base) {
+    return fmt::format("{:.{}f}%", 100 * (value / base - 1), value / base < 1.01 ? 2 : 0);
+  };
+  const bool serves_a_load = c.served || request.requests_per_s;
+  if (serves_a_load && outlay_of(c) > 1.000001 * outlay_of(pick))
+    return priced ? fmt::format("it costs {} more an hour", more(outlay_of(c), outlay_of(pick)))
+                  : fmt::format("it needs {}", plural(c.gpus() - pick.gpus(), "more GPU"));
+  const double cost = cost_of_a_million(outlay_of(c), c.tokens_per_s);
+  const double least = cost_of_a_million(outlay_of(pick), pick.tokens_per_s);
+  const bool is_level = !serves_a_load || outlay_of(pick) <= 1.000001 * outlay_of(c);
+  if (is_level && cost > least) {
+    if (serves_a_load) return "it costs the same, and has less room for more traffic";
+    return fmt::format("a token {} {} more{}", priced ? "costs" : "takes", more(cost, least),
+                       priced ? "" : " GPU time");
+  }
+  if (!c.served && !is_advised(c.layout, request.cluster.on(request.devices[c.device])))
+    return "it has more pipeline stages than are advised";
+  if (!c.served && request.gpus && c.gpus() < pick.gpus())
+    return fmt::format("it leaves {} idle", plural(*request.gpus - c.gpus(), "GPU"));
+  return c.layout.pp > pick.layout.pp
+             ? "its gain is too small for a pipeline, whose times no measurement backs"
+             : "it is no better";
+}
+
+}  // namespace
+
+Section question_section(const Sizing& sizing) {
+  const SizeRequest& request = sizing.request;
+  const TrafficRequest& traffic = request.traffic;
+  Section table{.title = "The question", .columns = {{""}, {""}}};
+  std::vector<std::string> models{sizing.model.name};
+  for (const Candidate& c : sizing.candidates) models.push_back(c.model);
+  remove_repeats(models);
+  table.rows = {{"Model", join(models, " or ")}, {"Traffic", load_text(request)}};
+  if (traffic.trace.empty()) {
+    table.rows.push_back(
+        {"Prompt tokens", lengths_text(traffic.prompt_tokens, request.requests.prompt_tokens)});
+    if (!request.requests.pooled)
+      table.rows.push_back(
+          {"Output tokens", lengths_text(traffic.output_tokens, request.requests.output_tokens)});
+  }
+  if (traffic.prefix_tokens)
+    table.rows.push_back({"Shared prefix", plural(traffic.prefix_tokens, "token")});
+  if (traffic.turns > 1) table.rows.push_back({"Turns of a chat", format_exact(traffic.turns)});
+  table.rows.push_back({"Limits", limits_text(request)});
+  std::vector<std::string> offers;
+  for (std::size_t d = 0; d < request.devices.size(); ++d) {
+    offers.push_back(
+        fmt::format("{}{} with {}{}", request.gpus ? fmt::format("up to {} x ", *request.gpus) : "",
+                    request.devices[d].title, request.engine_on(d).name,
+                    request.prices_per_hour.empty()
+                        ? ""
+                        : fmt::format(", at {:g} an hour each", request.prices_per_hour[d])));
+  }
+  table.rows.push_back({"GPUs", join(offers, "; ")});
+  if (request.prices_per_hour.empty())
+    table.rows.push_back(
+        {"Prices", "none given, so GPUs are counted; --price-per-hour adds costs"});
+  return table;
+}
+
+std::string summary_line(const Sizing& sizing) {
+  const Candidate& pick = sizing.candidates.at(0);
+  const SizeRequest& request = sizing.request;
+  const bool may_miss = sizing.confidence
+                            ? !sizing.confidence->pick_holds
+                            : pick.ttft_range.high > request.max_ttft_ms.value_or(HUGE_VAL) ||
+                                  pick.tpot_range.high > request.max_tpot_ms.value_or(HUGE_VAL);
+  return fmt::format(
+      "It takes {}{}.{}", plural(pick.gpus(), "GPU"),
+      pick.cost_per_hour ? fmt::format(", and costs {} an hour or {} a month", hourly_cost(pick),
+                                       monthly_cost(pick))
+                         : "",
+      may_miss ? " If the GPUs are at the slow end of the prediction's range, it falls short, so "
+                 "measure before you commit."
+               : "");
+}
+
+Section decision_section(const Sizing& sizing) {
+  if (!sizing.feasible) return {};
+  const SizeRequest& request = sizing.request;
+  const Candidate& pick = sizing.candidates[0];
+  Section table{.title = "The pick",
+                .columns = {{"Figure"}, {"Expected", true}, {"Range", true}, {"Limit", true}}};
+  add_fleet_rows(table, sizing);
+  if (const auto& paid = pick.cost_per_million_tokens) {
+    // At full load, a request that takes longer costs as much more.
+    const auto at = [&](double ms) { return format_number(*paid * ms / pick.latency.total_ms); };
+    table.rows.push_back({fmt::format("Cost of a million {}", priced_unit(request)),
+                          format_number(*paid),
+                          pick.served || request.requests_per_s
+                              ? ""
+                              : range_text(at(pick.total_range.low), at(pick.total_range.high)),
+                          ""});
+  }
+  const auto add_time = [&](const std::string& name, double ms, std::optional<Range> range,
+                            std::optional<double> limit) {
+    table.rows.push_back(
+        {name, format_time(ms),
+         range ? range_text(format_time(range->low), format_time(range->high)) : "",
+         limit ? format_time(*limit) : ""});
+  };
+  const auto add_times = [&](const std::string& name, bool first_token, const Range& range,
+                             std::optional<double> mean_limit, std::optional<double> tail_limit) {
+    add_time(name + ", mean", first_token ? pick.latency.ttft_ms : pick.latency.tpot_ms, range,
+             mean_limit);
+    if (pick.served) add_time(name + ", p99", charted_ms(pick, first_token), {}, tail_limit);
+  };
+  add_times(request.requests.pooled ? "Each request" : "First token (TTFT)", true, pick.ttft_range,
+            request.max_ttft_ms, request.tails.max_p99_ttft_ms);
+  if (pick.latency.tpot_ms > 0)
+    add_times("Each later token (TPOT)", false, pick.tpot_range, request.max_tpot_ms,
+              request.tails.max_p99_tpot_ms);
+  table.lines = {fmt::format(
+      "These are predictions. A range holds 8 in 10 published measurements that the time model "
+      "was not fitted to{}.{}",
+      sizing.confidence ? "; for GPUs and costs, it runs from what would do at the fast end to "
+                          "what was found to hold at the slow end"
+                        : "",
+      pick.served ? " p99 is the time that 99 in 100 requests stay within." : "")};
+  return table;
+}
+
+Section cost_figure(const Sizing& sizing) {
+  const SizeRequest& request = sizing.request;
+  const bool priced = !request.prices_per_hour.empty();
+  const bool simulated = request.is_simulated();
+  const Candidate* lead = sizing.feasible  ? sizing.candidates.data()
+                          : sizing.closest ? &*sizing.closest
+                                           : nullptr;
+  const bool first_token =
+      request.requests.pooled || (lead != nullptr && charted_ms(*lead, false) == 0);
+  const TailLimits& tails = request.tails;
+  const auto limit = simulated ? (first_token ? tails.max_p99_ttft_ms : tails.max_p99_tpot_ms)
+                               : (first_token ? request.max_ttft_ms : request.max_tpot_ms);
+  const char* unit = request.requests.pooled ? "requests" : "output tokens";
+  Scatter chart{
+      .x_title = fmt::format("{}, {} (ms)",
+                             first_token ? "Time to the first token" : "Time per output token",
+                             simulated ? "p99" : "mean"),
+      .y_title = simulated
+                     ? (priced ? "Cost of an hour" : "GPUs")
+                     : fmt::format("{} a million {}", priced ? "Cost of" : "GPU-hours for", unit),
+      .x_limit = limit.value_or(0)};
+  const auto add = [&](const Candidate& c, const std::string& series, bool labelled,
+                       double radius) {
+    const std::string name = c.served ? fmt::format("{} x {}", c.gpus(), line_name(sizing, c))
+                                      : fmt::format("{}, batch {}", layout_cell(c), c.batch);
+    chart.points.push_back(
+        {charted_ms(c, first_token), charted_cost(request, c), series,
+         fmt::format("{}{}: TTFT {}, TPOT {}", name, c.served ? " as " + layout_cell(c) : "",
+                     format_time(charted_ms(c, true)), format_time(charted_ms(c, false))),
+         labelled ? name : "", radius, !c.meets_limits, point_command(sizing, c)});
+  };
+  if (lead != nullptr) {
+    add(*lead, sizing.feasible ? "the pick" : "the closest", true, 8);
+    const Range& range = first_token ? lead->ttft_range : lead->tpot_range;
+    if (!simulated && range.high > 0) chart.points[0].x_range = {range.low, range.high};
+  }
+  for (const Candidate& c : sizing.candidates) {
+    if (&c != lead && c.fits && c.tokens_per_s > 0)
+      add(c, request.devices[c.device].title, chart.points.size() < 8, 5.5);
+  }
+  for (const Candidate& c : simulated ? std::span<const Candidate>() : sizing.frontier) {
+    const std::string& title = request.devices[c.device].title;
+    add(c, title, false, 4);
+    if (chart.lines.empty() || chart.lines.back().series != title)
+      chart.lines.push_back({{}, title});
+    chart.lines.back().points.emplace_back(chart.points.back().x, chart.points.back().y);
+  }
+  // Small batches cost so much more that, on even axes, they would flatten all else.
+  chart.logarithmic_y = !simulated;
+  chart.y_from_zero = simulated;
+  std::vector<std::string> notes{"Lower and further left is better."};
+  if (chart.x_limit > 0) notes.emplace_back("The dashed line is the limit.");
+  if (!chart.points.empty() && chart.points[0].x_range)
+    notes.emplace_back("The bar is the pick's range.");
+  if (std::ranges::any_of(chart.points, &Scatter::Point::hollow)) {
+    const auto& ttft_ms = request.max_ttft_ms;
+    notes.push_back(fmt::format(
+        "A hollow point is past a limit{}.",
+        ttft_ms ? ", such as that of " + format_time(*ttft_ms) + " on the first token" : ""));
+  }
+  std::string svg = to_svg(chart);
+  if (svg.empty()) return {};
+  return {.title = "Cost against latency", .lines = {join(notes, " ")}, .svg = std::move(svg)};
+}
+
+Section explained(Section table, const Sizing& sizing, const std::vector<const Candidate*>& rows,
+                  std::string_view ranked_by) {
+  if (rows.empty()) return table;
+  const auto key = std::ranges::find_if(
+      table.columns, [&](const Column& column) { return column.title.ends_with(ranked_by); });
+  const bool falls = ranked_by == "total" || ranked_by == "Per GPU";
+  key->order = falls ? Column::Order::Falling : Column::Order::Rising;
+  table.lines.insert(
+      table.lines.begin(),
+      fmt::format("Ranked by the column '{}', {} first, unless a row says otherwise.", key->title,
+                  falls ? "most" : "least"));
+  constexpr std::ptrdiff_t after_layout = 3;
+  table.columns.insert(table.columns.begin() + after_layout, {"Why it lost"});
+  for (std::size_t i = 0; i < rows.size(); ++i)
+    table.rows[i].insert(table.rows[i].begin() + after_layout, why_it_lost(sizing, *rows[i]));
+  return table;
+}
+
+Section rejections_table(const Sizing& sizing) {
+  std::map<std::pair<std::size_t, std::string>, std::size_t> places;
+  std::vector<std::vector<std::string>> layouts;
+  Section table{.title = "Ruled out", .columns = {{"Device"}, {"Layouts"}, {"Why"}}};
+  for (const Rejection& rejection : sizing.rejected) {
+    const std::string why = rejection_reason(rejection);
+    const auto [place, fresh] = places.try_emplace({rejection.device, why}, layouts.size());
+    if (fresh) {
+      layouts.emplace_back();
+      table.rows.push_back({sizing.request.devices[rejection.device].name, "", why});
+    }
+    layouts[place->second].push_back(describe(rejection.layout));
+  }
+  for (std::size_t i = 0; i < layouts.size(); ++i) {
+    remove_repeats(layouts[i]);
+    const std::size_t named = std::min(layouts[i].size(), most_named_layouts);
+    table.rows[i][1] =
+        join(std::span(layouts[i]).first(named), "; ") +
+        (named < layouts[i].size() ? fmt::format("; and {} more", layouts[i].size() - named) : "");
+  }
+  std::ranges::stable_sort(table.rows, {}, [](const auto& row) { return row[0]; });
+  return table;
+}
+
+}  // namespace ridgeline

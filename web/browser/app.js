@@ -1,0 +1,149 @@
+// The form, the address and the result. What the program answers is a command's own page, in which
+// it has escaped every name.
+/* global Core, compile, enhance, make, mainFile, shellLine, usesField, wordsOf */
+
+const longestSharedConfig = 8192;
+const form = document.querySelector("form");
+const result = document.querySelector("#result");
+const parts = JSON.parse(document.querySelector("#parts").textContent);
+const fields = [...form.querySelectorAll("[name]")];
+const field = name => form.elements.namedItem(name);
+const values = () => Object.fromEntries(fields.map(each => [each.name, each.value.trim()]));
+
+let core;
+let sharedConfig = "";
+let addressTimer;
+
+function showError(error, help) {
+  result.replaceChildren(make("div", {class: "error", role: "alert"},
+    make("p", {}, make("b", {}, "error: "), error), make("p", {}, make("b", {}, "help: "), help)));
+}
+
+function show(answer) {
+  if (answer.error) {
+    showError(answer.error, answer.help);
+  } else if (answer.format !== "html") {
+    result.replaceChildren(make("pre", {}, answer.text));
+  } else {
+    const {body} = new DOMParser().parseFromString(answer.text, "text/html");
+    result.replaceChildren(...[...body.children].filter(child => child.tagName !== "SCRIPT"));
+    enhance(result);
+  }
+}
+
+// Browsers limit how often an address may change.
+function rememberSoon(now) {
+  clearTimeout(addressTimer);
+  addressTimer = setTimeout(() => {
+    const kept = new URLSearchParams(Object.entries(now).filter(
+      ([name, value]) => !field(name).parentNode.hidden && (value || field(name).defaultValue)));
+    if (sharedConfig && !Object.hasOwn(parts.examples, now.model)) kept.set("config", sharedConfig);
+    history.replaceState(null, "", `#${kept}`);
+  }, 200);
+}
+
+function update() {
+  const now = values();
+  for (const each of fields) {
+    const asks = each.parentNode.dataset.for;
+    each.parentNode.hidden = !usesField(each.name, now) || (asks && !asks.split(" ").includes(now.ask));
+    if (each.slider) each.slider.value = nearestStep(each);
+  }
+  rememberSoon(now);
+  const dropped = core.files.map(file => file.name);
+  const isExample = Object.hasOwn(parts.examples, now.model);
+  const words = wordsOf(now, dropped);
+  const finish = (answer, isLatest) => {
+    document.querySelector("#command").textContent = shellLine(words);
+    show(answer);
+    result.setAttribute("aria-busy", !isLatest);
+  };
+  result.setAttribute("aria-busy", true);
+  core.ask({words, isExample}, isExample || dropped.includes(now.model) ? finish
+    : (answer, isLatest) => finish({error: `the question is about ${now.model}, which this page has not been given`,
+      help: "drop that file in, or pick an example"}, isLatest));
+}
+
+// Where the slider stands for a value that was typed.
+function nearestStep(input) {
+  const size = text => parseFloat(text) * (/k$/i.test(text) ? 1024 : /m$/i.test(text) ? 2 ** 20 : 1);
+  return Math.max(input.steps.findLastIndex(step => size(step) <= size(input.value)), 0);
+}
+
+function addSlider(input) {
+  input.steps = input.dataset.steps.split(" ");
+  input.slider = make("input", {type: "range", min: 0, max: input.steps.length - 1,
+    "aria-label": input.parentNode.textContent.trim()});
+  input.slider.oninput = () => {
+    input.value = input.steps[input.slider.value];
+  };
+  input.after(input.slider);
+}
+
+function offer(select, value) {
+  if (![...select.options].some(option => option.value === value)) select.add(new Option(value, value));
+  select.value = value;
+}
+
+async function useFiles(files) {
+  if (files.length === 0) return;
+  const name = mainFile(files.map(file => file.name));
+  const isSmallConfig = files.length === 1 && /\.json$/i.test(name) && files[0].size <= longestSharedConfig;
+  // One character for each byte, whatever the file's encoding.
+  sharedConfig = isSmallConfig ? String.fromCharCode(...new Uint8Array(await files[0].arrayBuffer())) : "";
+  const model = field("model");
+  // An ONNX file has its own shapes, unless the address has already asked about this one.
+  if (/\.onnx$/i.test(name) && model.value !== name) {
+    field("context").value = field("users").value = "";
+    if (field("ask").value !== "inspect") field("ask").value = "analyze";
+  }
+  for (const option of [...model.options]) {
+    if (!Object.hasOwn(parts.examples, option.value)) option.remove();
+  }
+  offer(model, name);
+  core.useFiles(files);
+  update();
+}
+
+function readAddress() {
+  const asked = new URLSearchParams(location.hash.slice(1));
+  for (const each of fields.filter(({name}) => asked.has(name))) {
+    if (each.options && each.name !== "ask") offer(each, asked.get(each.name));
+    else each.value = asked.get(each.name);
+  }
+  if (!field("ask").value) field("ask").value = "analyze";
+  const name = field("model").value;
+  if (asked.has("config") && !name.includes("/")) {
+    useFiles([new File([Uint8Array.from(asked.get("config"), each => each.charCodeAt(0))], name)]);
+  } else {
+    update();
+  }
+}
+
+async function start() {
+  core = new Core(await compile(parts.program), parts.worker, parts.examples);
+  const listed = await new Promise(
+    resolve => core.ask({words: ["devices", "--format=json"], isExample: true}, resolve));
+  for (const {name, title} of JSON.parse(listed.text).devices) field("device").add(new Option(title, name));
+  for (const name of Object.keys(parts.examples)) {
+    field("model").add(new Option(name.replace(/^examples\/|\.json$/g, ""), name));
+  }
+  field("device").querySelector("[value=h100-sxm]").defaultSelected = true;
+  for (const input of form.querySelectorAll("[data-steps]")) addSlider(input);
+  const picker = form.querySelector("[type=file]");
+  picker.onchange = () => useFiles([...picker.files]);
+  form.oninput = event => event.target !== picker && update();
+  form.onsubmit = document.ondragover = event => event.preventDefault();
+  document.ondrop = event => {
+    event.preventDefault();
+    useFiles([...event.dataTransfer.files]);
+  };
+  window.onhashchange = () => {
+    form.reset();
+    readAddress();
+  };
+  readAddress();
+}
+
+start().catch(problem => showError(`the program did not start: ${problem.message}`,
+  "use Chrome or Edge 97, Firefox 113 or Safari 16.4, or a later one"));
