@@ -36,6 +36,18 @@ MOVE = """([name, step]) => new Promise(resolve => {
   slider.value = step;
   slider.dispatchEvent(new Event("input", {bubbles: true}));
 })"""
+# The baseline for a graph: dagre alone, on so many of its first boxes at once.
+ALL_AT_ONCE = """count => {
+  const {boxes} = JSON.parse(document.querySelector(".graph script").textContent);
+  const graph = new dagre.graphlib.Graph().setGraph({});
+  boxes.slice(0, count).forEach((box, i) => {
+    graph.setNode(i, {width: 80, height: 38});
+    for (const from of box.from) graph.setEdge(from, i, {});
+  });
+  const start = performance.now();
+  dagre.layout(graph);
+  return performance.now() - start;
+}"""
 PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
 
 
@@ -102,6 +114,8 @@ def graphs(browser: Browser, folder: Path) -> None:
         page.evaluate(PAINTED)
         found = 1e3 * (time.perf_counter() - start)
         print(f"{name:<27} {written:8.0f} {opened:8.0f} {found:8.0f} {boxes:12}")
+        if "short" in name:
+            print(f"  dagre on its first 1000 at once: {page.evaluate(ALL_AT_ONCE, 1000):.0f} ms")
         page.close()
 
 

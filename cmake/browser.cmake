@@ -20,10 +20,11 @@ include_directories(${PROJECT_BINARY_DIR}/include)
 add_compile_definitions(FMT_HEADER_ONLY=1 FMT_CONSTEVAL= RIDGELINE_VERSION="${PROJECT_VERSION}")
 set(CMAKE_CXX_FLAGS_RELEASE "-Os -DNDEBUG -fwasm-exceptions")
 
-# The linker takes from an archive only what the page's commands reach.
+# The linker keeps only what the page's commands reach. From an archive it would also leave out
+# the families that register themselves.
 list(FILTER library_sources EXCLUDE REGEX
      "/src/(core/mapped_file\\.cpp|(backends|measure|research|schedule)/)")
-add_library(ridgeline STATIC)
+add_library(ridgeline OBJECT)
 ridgeline_sources(ridgeline ${library_sources})
 ridgeline_embed_data(ridgeline)
 

@@ -10,7 +10,8 @@ set(pending
   input/wrong_file
   model/analyze model/inspect model/model
   planner/estimate planner/plan planner/prices
-  report/analysis report/comparison report/devices report/execution report/inspection report/plan
+  report/analysis report/comparison report/devices report/difference report/execution
+  report/inspection report/plan
   report/schedule report/sizing
   research/module
   runtime/load

@@ -181,7 +181,7 @@ def faults(site: Path) -> Iterator[str]:
         for address in sorted(page.links | page.loads):
             url = urlsplit(address)
             if url.scheme or url.netloc:
-                if address in page.loads:
+                if address in page.loads and url.scheme != "data":
                     yield f"{path.relative_to(site)} loads {address}"
                 continue
             base = site if url.path.startswith("/") else path.parent

@@ -87,7 +87,8 @@ class GraphView {
       option.disabled = !isKnown;
       this.colourBy.append(option);
     }
-    this.colourBy.value = ["device", "time"].find(key => this.boxes.some(box => box[key])) || "flops";
+    this.colourBy.value =
+      ["device", "time"].find(key => this.boxes.some(box => box[key])) || "flops";
     this.colourBy.onchange = () => this.paint();
     return make("div", {class: "tools"}, search, make("label", {}, "Colour by ", this.colourBy),
       make("span", {},
@@ -179,7 +180,8 @@ class GraphView {
     if (!this.layout) return;
     const {canvas} = this;
     const factor = Math.min(Math.max(zoom, 0.1), 3) / this.zoom;
-    const [x, y] = [canvas.scrollLeft + canvas.clientWidth / 2, canvas.scrollTop + canvas.clientHeight / 2];
+    const x = canvas.scrollLeft + canvas.clientWidth / 2;
+    const y = canvas.scrollTop + canvas.clientHeight / 2;
     this.zoom *= factor;
     this.svg.setAttribute("width", this.layout.width * this.zoom);
     this.svg.setAttribute("height", this.layout.height * this.zoom);
@@ -197,7 +199,8 @@ class GraphView {
   }
 
   repeatOf(box) {
-    return this.repeats.find(({begin, length, count}) => begin <= box && box < begin + length * count);
+    return this.repeats.find(
+      ({begin, length, count}) => begin <= box && box < begin + length * count);
   }
 
   // Draws the box, if it is in another copy of its repeat or in a group.
@@ -249,7 +252,8 @@ class GraphView {
     const wanted = text.trim().toLowerCase();
     const namesOf = box => [...box.names, box.label];
     const words = wanted.split(/\s+/);
-    this.list(box => namesOf(box).find(name => words.every(word => name.toLowerCase().includes(word))));
+    const matches = name => words.every(word => name.toLowerCase().includes(word));
+    this.list(box => namesOf(box).find(matches));
     // "conv1" is meant before "conv10".
     const isExact = box => namesOf(this.boxes[box]).some(name => name.toLowerCase() === wanted);
     if (this.found) this.found = [...this.found.filter(isExact), ...this.found];

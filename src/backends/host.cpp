@@ -104,6 +104,27 @@ Platform host_platform(const BackendOptions& options) {
   return read_platform(Json::parse(platform.dump(), "host"));
 }
 
+void add_host_roofs(CostTable& table, const Platform& host) {
+  const Device cpu = with_calibration(detect_cpu());
+  std::map<Count, Device> by_threads;
+  for (std::size_t d = 0; d < table.devices.size(); ++d) {
+    const Processor& processor = host.processor(table.devices[table.unit(d)].name);
+    const Count threads = processor.runtime.threads;
+    const auto layer = std::ranges::find_if(table.layers, [&](const CostLayer& each) {
+      return each.costs[d] && each.costs[d]->precision;
+    });
+    if (processor.kind != "cpu" || !threads || layer == table.layers.end()) continue;
+    if (!by_threads.contains(threads)) by_threads.emplace(threads, measure_roofs(cpu, threads));
+    const Device& measured = by_threads.at(threads);
+    const Device& peaks = cpu.efficiency.calibrated ? cpu : measured;
+    const auto peak = peaks.peak_tflops.find(*layer->costs[d]->precision);
+    if (peak == peaks.peak_tflops.end()) continue;
+    table.devices[d].roof_tflops =
+        peak->second * threads.real() / max(peaks.compute_units, 1).real();
+    table.devices[d].roof_gb_per_s = measured.memory_gb_per_s;
+  }
+}
+
 Device calibrate(Count threads, const BackendOptions& options, bool quick) {
   const Device cpu = detect_cpu();
   if (threads > 1024)

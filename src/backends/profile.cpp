@@ -1,5 +1,6 @@
 // A profiler gives each layer's share of a run, and unprofiled runs give the whole.
 #include "ridgeline/backends/profile.hpp"
+#include "ridgeline/backends/host.hpp"
 
 #include <algorithm>
 
@@ -260,6 +261,7 @@ CostTable profile(const Chain& chain, const Platform& listed, const PrecisionCho
   apply_contention(table, pair, result["slowdown"]);
   join_variants(table, variants, worker, request);
   measure_errors(table, chain, worker, request, options);
+  if (listed.name == "host") add_host_roofs(table, listed);
   keep_caches(worker, options);
   table.warnings.insert(table.warnings.end(), worker.warnings.begin(), worker.warnings.end());
   if (!kept.empty()) write_file(kept, to_json(table));

@@ -144,20 +144,6 @@ Device apple_gpu(const MachineProbe& probe, const std::string& facts) {
   return *std::move(gpu);
 }
 
-Device with_calibration(Device cpu) {
-  const std::string path = calibration_path(cpu);
-  if (!is_file(path)) return cpu;
-  try {
-    Device measured = read_device(Json::parse(read_file(path), path));
-    measured.name = cpu.name;
-    measured.title = cpu.title;
-    measured.memory_bytes = cpu.memory_bytes;
-    return measured;
-  } catch (const Error& error) {
-    throw Error(error.what(), "run 'ridgeline calibrate --quick' again, or remove that file");
-  }
-}
-
 }  // namespace
 
 // Such files state no size, and cannot be mapped.
@@ -191,6 +177,20 @@ Device detect_cpu(const MachineProbe& probe) {
 std::string calibration_path(const Device& cpu) {
   return fmt::format("{}/ridgeline/calibration/{}.json", cache_home(),
                      hash_of(cpu.title.substr(0, cpu.title.rfind(','))));
+}
+
+Device with_calibration(Device cpu) {
+  const std::string path = calibration_path(cpu);
+  if (!is_file(path)) return cpu;
+  try {
+    Device measured = read_device(Json::parse(read_file(path), path));
+    measured.name = cpu.name;
+    measured.title = cpu.title;
+    measured.memory_bytes = cpu.memory_bytes;
+    return measured;
+  } catch (const Error& error) {
+    throw Error(error.what(), "run 'ridgeline calibrate --quick' again, or remove that file");
+  }
 }
 
 Device detect_machine(const MachineProbe& probe) {

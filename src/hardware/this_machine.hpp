@@ -29,6 +29,8 @@ Device detect_cpu(const MachineProbe& probe = {});
 std::vector<Device> detect_nvidia_gpus(const MachineProbe& probe);
 std::vector<Device> detect_amd_gpus(const MachineProbe& probe);
 
+/// What `calibrate` has stored for that CPU, or else the CPU as it is.
+Device with_calibration(Device cpu);
 /// With what `calibrate` has stored for its CPU.
 Device detect_machine(const MachineProbe& probe = {});
 

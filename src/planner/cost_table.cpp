@@ -72,7 +72,7 @@ void read_cost_devices(CostTable& table, const Json& object) {
     CostDevice& device = table.devices[d];
     details[d].allow_only(
         "kind node max_fragments memory_pool memory_bytes max_weight_bytes max_internal_bytes "
-        "static_shapes from_host to_host variant_of needs_budget");
+        "static_shapes from_host to_host variant_of needs_budget roof_tflops roof_gb_per_s");
     device.kind = canonical_name(details[d]["kind"].text_or(device.name));
     device.node = read_node_name(details[d]["node"]);
     device.max_fragments = details[d]["max_fragments"].count_or(0, 0);
@@ -81,6 +81,10 @@ void read_cost_devices(CostTable& table, const Json& object) {
     device.max_weight_bytes = details[d]["max_weight_bytes"].count_or(0, 0);
     device.max_internal_bytes = details[d]["max_internal_bytes"].count_or(0, 0);
     device.static_shapes = details[d]["static_shapes"].flag_or(device.kind == "dla");
+    if (details[d]["roof_tflops"]) {
+      device.roof_tflops = details[d]["roof_tflops"].positive_number();
+      device.roof_gb_per_s = details[d]["roof_gb_per_s"].positive_number();
+    }
     // One direction alone serves for both, as in a platform's links.
     const Json in = details[d]["from_host"];
     const Json out = details[d]["to_host"];
@@ -103,7 +107,7 @@ CostLayer read_cost_layer(const CostTable& table, const Json& object) {
                   .batch = object["batch"].count_or(0, 0),
                   .uncosted_nodes = object["uncosted_nodes"].count_or(0, 0),
                   .moved_bytes = object["moved_bytes"].count_or(0, 0),
-                  .flops = object["flops"].count_or(0, 0)};
+                  .flops = object["counted_flops"].count_or(0, 0)};
   for (const auto& [name, size] : object["writes"].members())
     layer.writes.push_back({name, size.count(0)});
   if (!object["time_ms"]) throw object["time_ms"].unexpected("an object of times by device");
@@ -151,6 +155,10 @@ void cost_device_fields(JsonFields& f, const CostDevice& device, const CostTable
     f("variant_of", table.devices[*device.variant_of].name);
     f("needs_budget", device.needs_budget);
   }
+  if (device.roof_tflops > 0) {
+    f("roof_tflops", device.roof_tflops);
+    f("roof_gb_per_s", device.roof_gb_per_s);
+  }
   if (!device.host) return;
   f.object("from_host", device.host->in, transition_fields);
   f.object("to_host", device.host->out, transition_fields);
@@ -192,7 +200,7 @@ void cost_layer_fields(JsonFields& f, const CostLayer& layer, const CostTable& t
   f.when(layer.batch > 0, [&] { f("batch", layer.batch); });
   f.when(layer.uncosted_nodes > 0, [&] { f("uncosted_nodes", layer.uncosted_nodes); });
   f.when(layer.moved_bytes > 0, [&] { f("moved_bytes", layer.moved_bytes); });
-  f.when(layer.flops > 0, [&] { f("flops", layer.flops); });
+  f.when(layer.flops > 0, [&] { f("counted_flops", layer.flops); });
   f("nodes", layer.nodes);
   f("reads", layer.reads);
   f("writes", sizes_of(layer.writes));
@@ -301,7 +309,7 @@ CostTable read_cost_table(const Json& object) {
     table.layers.push_back(read_cost_layer(table, item));
     check_keys(item,
                "name output_bytes time_ms energy_mj memory_bytes runs_in basis unsupported "
-               "precision nodes reads writes batch uncosted_nodes error moved_bytes flops");
+               "precision nodes reads writes batch uncosted_nodes error moved_bytes counted_flops");
   }
   table.warnings.insert(table.warnings.end(), slips.begin(), slips.end());
   if (table.layers.empty()) throw object["layers"].unexpected("a list of one or more layers");

@@ -112,6 +112,9 @@ struct CostDevice {
   std::optional<std::uint32_t> variant_of = std::nullopt;
   /// A variant that the platform does not list as a device. Only a plan with a budget may use it.
   bool needs_budget = false;
+  /// The most that it was measured to reach, where its platform only guesses; otherwise 0.
+  double roof_tflops = 0;
+  double roof_gb_per_s = 0;
 };
 
 /// The model that a table or a plan was made for. All is empty if that is not known.

@@ -41,7 +41,9 @@ std::optional<Hint> weight_traffic_advice(const Scene& scene) {
     if (largest == no_tensor || scene.tensor(largest).kind != Kind::Weight) continue;
     const int width = bits(scene.tensor(largest).format.dtype);
     if (width <= 8) continue;
-    wide.push_back(largest);
+    std::ranges::copy_if(node.inputs, std::back_inserter(wide), [&](TensorId operand) {
+      return scene.tensor(operand).kind == Kind::Weight && scene.tensor(operand).shape.size() > 1;
+    });
     reliefs.push_back({id, scene.cost_of(id).weight_bytes / width * (width - 8)});
     saved += reliefs.back().bytes;
   }

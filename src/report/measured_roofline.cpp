@@ -45,10 +45,14 @@ std::set<DType> add_layers(Scatter& chart, const ProfiledDevice& profiled) {
   return types;
 }
 
-std::optional<Device> roofs_of(const ProfiledDevice& profiled) {
+// Those that were measured, or else the platform's, unless it is the host's guesses.
+std::optional<Device> roofs_of(const ProfiledDevice& profiled, DType type) {
   const CostTable& table = *profiled.table;
+  if (const CostDevice& own = table.devices[profiled.device]; own.roof_tflops > 0)
+    return Device{.peak_tflops = {{type, own.roof_tflops}}, .memory_gb_per_s = own.roof_gb_per_s};
   if (table.platform.empty()) return std::nullopt;
   const Platform platform = read_platform(Json::parse(table.platform, "the cost table's platform"));
+  if (platform.name == "host") return std::nullopt;
   const auto processor = std::ranges::find(
       platform.processors, table.devices[table.unit(profiled.device)].name, &Processor::name);
   return processor == platform.processors.end() ? std::nullopt : std::optional(processor->device);
@@ -71,14 +75,18 @@ Section measured_roofline(const std::vector<ProfiledDevice>& devices) {
   }
   if (chart.points.empty()) return figure;
   for (std::size_t i = 0; i < devices.size(); ++i) {
-    const std::optional<Device> device = roofs_of(devices[i]);
-    for (const DType type : device ? types[i] : std::set<DType>()) {
+    const std::string& name = devices[i].table->devices[devices[i].device].name;
+    for (const DType type : types[i]) {
+      const std::optional<Device> device = roofs_of(devices[i], type);
+      if (!device) {
+        figure.lines.push_back(fmt::format("No roof is known for {} in {}.", name, name_of(type)));
+        continue;
+      }
       const DType peak = peak_dtype(*device, type);
-      add_roof(chart, *device, peak,
-               fmt::format("roof of {} in {}", devices[i].table->devices[devices[i].device].name,
-                           name_of(peak)));
+      add_roof(chart, *device, peak, fmt::format("roof of {} in {}", name, name_of(peak)));
     }
   }
+  remove_repeats(figure.lines);
   figure.lines.push_back(fmt::format(
       "A layer far under the roof has the most to gain. A point grows with its share of the "
       "time{}. The slope is the bandwidth of main memory, which a layer that stays in a cache can "
@@ -89,9 +97,10 @@ Section measured_roofline(const std::vector<ProfiledDevice>& devices) {
   double highest_roof = 0;
   for (const Scatter::Line& roof : chart.lines)
     highest_roof = std::max(highest_roof, roof.points.back().second);
-  if (highest_roof > 0 && std::ranges::max(chart.points, {}, &Scatter::Point::y).y > highest_roof)
+  if (highest_roof > 0 &&
+      std::ranges::max(chart.points, {}, &Scatter::Point::y).y > 1.1 * highest_roof)
     figure.lines.emplace_back(
-        "Points above the flat roof mean that the platform's peak is too low. For this machine, "
+        "Points above the flat roof mean that the peak is too low. For this machine, "
         "run 'ridgeline calibrate' and then profile again.");
   figure.svg = to_svg(chart);
   return figure;

@@ -69,7 +69,10 @@ void add_fleet_rows(Section& table, const Sizing& sizing) {
     }
     table.rows.push_back({name, text_of(pick), range, ""});
   };
-  add("GPUs", [](const Candidate& c) { return format_exact(c.gpus()); });
+  add("GPUs", [&](const Candidate& c) {
+    const std::string& title = sizing.request.devices[c.device].title;
+    return format_exact(c.gpus()) + (c.device == pick.device ? "" : " x " + title);
+  });
   if (!pick.cost_per_hour) return;
   add("Cost of an hour", hourly_cost);
   add("Cost of a month (730 hours)", monthly_cost);
@@ -224,7 +227,7 @@ Section decision_section(const Sizing& sizing) {
       "These are predictions. A range holds 8 in 10 published measurements that the time model "
       "was not fitted to{}.{}",
       sizing.confidence ? "; for GPUs and costs, it runs from what would do at the fast end to "
-                          "what was found to hold at the slow end"
+                          "what would hold at the slow end"
                         : "",
       pick.served ? " p99 is the time that 99 in 100 requests stay within." : "")};
   return table;

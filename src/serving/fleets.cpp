@@ -83,6 +83,7 @@ std::optional<Fleet> FleetSearch::fewest(const Offer& offer, Count most) {
 
 // What is listed is the cheapest of each line, and the runner-up of all.
 double FleetSearch::bound_on(const OfferLine& line) const {
+  if (only_cheapest_ && !fleets_.empty()) return fleets_[0].cost() / same_cost;
   if (fleets_.empty()) return HUGE_VAL;
   const double runner_up = fleets_.size() > 1 ? fleets_[1].cost() : HUGE_VAL;
   return same_cost *

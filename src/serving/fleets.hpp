@@ -25,6 +25,8 @@ class FleetSearch {
   FleetSearch(Sizing& sizing, Trials& trials, Offers& offers)
       : sizing_(sizing), request_(sizing.request), trials_(trials), offers_(offers) {}
 
+  /// Lists nothing that costs as much as what it has found, which spares most trials.
+  void want_only_the_cheapest() { only_cheapest_ = true; }
   /// Tries every layout that could be listed.
   void run();
   void add(Fleet fleet);
@@ -49,6 +51,7 @@ class FleetSearch {
   Trials& trials_;
   Offers& offers_;
   std::vector<Fleet> fleets_;
+  bool only_cheapest_ = false;
   ProgressBar bar_;
 };
 

@@ -49,7 +49,7 @@ std::vector<SeparateFleets::Proposal> SeparateFleets::proposals(double bound) {
 }
 
 // Workers are added to the pool that holds requests up, and then taken from each while it holds.
-std::optional<Fleet> SeparateFleets::settle(const Proposal& proposal, double bound, Strain strain) {
+std::optional<Fleet> SeparateFleets::settle(const Proposal& proposal, double bound) {
   const OfferLine& reading = *proposal.reading;
   OfferLine& decoding = *proposal.decoding;
   const Layout reader = proposal.candidate.prefill.value_or(PrefillPool()).layout;
@@ -84,7 +84,7 @@ std::optional<Fleet> SeparateFleets::settle(const Proposal& proposal, double bou
     return Fleet{&offer, offer.pools.data(), decoders, {}};
   };
   const auto holds = [&](Fleet& fleet) {
-    return (fleet.trial = search_.tried(*fleet.pool, fleet.replicas, strain)).broken.empty();
+    return (fleet.trial = search_.tried(*fleet.pool, fleet.replicas)).broken.empty();
   };
 
   const bool readers_move = !request_.pools.prefill_workers;
@@ -138,13 +138,6 @@ std::optional<Fleet> SeparateFleets::settle(const Proposal& proposal, double bou
   return fleet;
 }
 
-std::optional<Fleet> SeparateFleets::at_slow_end(double bound) {
-  if (!best_) return std::nullopt;
-  const Range error = best_->decoding->search.step_error(best_->candidate.layout.times(1));
-  std::optional<Fleet> fleet = settle(*best_, bound, {.slowdown = error.high});
-  return fleet && fleet->cost() <= bound ? fleet : std::nullopt;
-}
-
 void SeparateFleets::run() {
   if (!traffic_.concurrency && traffic_.requests_per_s == 0 && !request_.gpus) return;
   const double together = search_.fleets().empty() ? HUGE_VAL : search_.fleets()[0].cost();
@@ -165,10 +158,7 @@ void SeparateFleets::run() {
     const double bound =
         std::min(dearest_simulated * together, best ? best->cost() / same_cost : HUGE_VAL);
     if (proposal.cost > bound) continue;
-    if (std::optional<Fleet> fleet = settle(proposal, bound)) {
-      best = std::move(fleet);
-      best_ = proposal;
-    }
+    if (std::optional<Fleet> fleet = settle(proposal, bound)) best = std::move(fleet);
   }
   const double cost = best ? best->cost() : all.empty() ? 0 : all[0].cost;
   const bool pays = best && cost * same_cost < together;

@@ -21,9 +21,6 @@ class SeparateFleets {
 
   /// Compares the best with what the search has found, and adds it to that if it is better.
   void run();
-  /// That best with the workers that it needs if steps take their longest, at a cost within
-  /// `bound`.
-  std::optional<Fleet> at_slow_end(double bound);
 
  private:
   struct Proposal {
@@ -34,7 +31,7 @@ class SeparateFleets {
   };
 
   std::vector<Proposal> proposals(double bound);
-  std::optional<Fleet> settle(const Proposal& proposal, double bound, Strain strain = {});
+  std::optional<Fleet> settle(const Proposal& proposal, double bound);
 
   Sizing& sizing_;
   const SizeRequest& request_;
@@ -42,7 +39,6 @@ class SeparateFleets {
   Offers& offers_;
   FleetSearch& search_;
   std::deque<Offer> tried_;
-  std::optional<Proposal> best_;
 };
 
 }  // namespace ridgeline

@@ -215,7 +215,7 @@ struct Confidence {
   std::optional<Candidate> cheaper = std::nullopt;
   /// Shell lines that measure one replica: of `cheaper` if the pick holds, or else of the pick.
   std::vector<std::string> benchmark = {};
-  /// If the pick does not hold: the cheapest that was found to hold at the slow end.
+  /// If the pick does not hold: the cheapest of its kind that does at the slow end.
   std::optional<Candidate> dearer = std::nullopt;
 };
 

@@ -24,12 +24,28 @@ Count shortest_context(std::span<const ModelVariant> variants) {
   return shortest;
 }
 
+// A deployment that takes so many times as long does as the real one would if all else were as much
+// quicker.
+SizeRequest as_if_slower(SizeRequest request, double slowdown) {
+  TrafficRequest& traffic = request.traffic;
+  for (auto* rate : {&request.requests_per_s, &traffic.requests_per_s}) {
+    if (*rate) **rate *= slowdown;
+  }
+  for (auto* limit : {&request.max_ttft_ms, &request.max_tpot_ms, &request.tails.max_p99_ttft_ms,
+                      &request.tails.max_p99_tpot_ms}) {
+    if (*limit) **limit /= slowdown;
+  }
+  traffic.think_ms /= slowdown;
+  return request;
+}
+
 // Turns the fleets that the search finds into the answer: ranked, with headroom and doubts.
 class TrafficSearch {
  public:
   TrafficSearch(Sizing& sizing, Trials& trials, std::span<const ModelVariant> variants)
       : sizing_(sizing),
         request_(sizing.request),
+        trials_(trials),
         traffic_(trials.traffic()),
         shortest_context_(shortest_context(variants)),
         offers_(sizing, trials, variants),
@@ -39,22 +55,30 @@ class TrafficSearch {
   void run();
 
  private:
+  const std::vector<Fleet>& find_fleets();
   Candidate point_of(const Fleet& fleet, const Trial& trial, double load) const;
   Candidate candidate_of(const Fleet& fleet, std::vector<Candidate>& sweep);
   std::optional<Fleet> cheaper_within_error(double cost);
-  std::optional<Fleet> holding_at_slow_end();
+  std::optional<Candidate> cheapest_if_slower(const Fleet& pick, double slowdown);
   void add_confidence(const Fleet& pick);
   void add_doubts();
   void explain_failure();
 
   Sizing& sizing_;
   const SizeRequest& request_;
+  const Trials& trials_;
   const Traffic& traffic_;
   Count shortest_context_;
   Offers offers_;
   FleetSearch search_;
   SeparateFleets separate_;
 };
+
+const std::vector<Fleet>& TrafficSearch::find_fleets() {
+  if (request_.separation != Pools::Separate) search_.run();
+  separate_.run();
+  return search_.fleets();
+}
 
 Candidate TrafficSearch::point_of(const Fleet& fleet, const Trial& trial, double load) const {
   const Simulation& run = trial.run;
@@ -147,34 +171,21 @@ std::optional<Fleet> TrafficSearch::cheaper_within_error(double cost) {
   return std::nullopt;
 }
 
-// The cheapest few fleets are each given up to twice their replicas, and one more.
-std::optional<Fleet> TrafficSearch::holding_at_slow_end() {
-  constexpr std::size_t most_rivals = 4;
-  const std::span fleets(search_.fleets());
-  std::optional<Fleet> best;
-  for (const Fleet& fleet : fleets.first(std::min(fleets.size(), most_rivals))) {
-    const Offer& offer = *fleet.offer;
-    if (offer.prefill) continue;
-    const Strain slow{.slowdown = offer.line->search.step_error(offer.layout).high};
-    Count too_few = fleet.replicas - 1;
-    Count most = min(2 * fleet.replicas + 1, offer.most_replicas);
-    if (best)
-      most = min(most, whole_replicas(std::floor((best->cost() / same_cost - offer.prefill_price) /
-                                                 offer.price)));
-    for (Count next = most; next > too_few; next = (too_few + most + 1) / 2) {
-      if (std::optional<Fleet> held = search_.within_limits(offer, next, slow)) {
-        best = std::move(held);
-        most = next - 1;
-      } else {
-        too_few = next;
-      }
-      if (too_few >= most) break;
-    }
-  }
-  if (auto pools = separate_.at_slow_end(best ? best->cost() / same_cost : 3 * fleets[0].cost()))
-    best = std::move(pools);
-  if (best) best->trial = search_.tried(*best->pool, best->replicas, {}, /*to_the_end=*/true);
-  return best;
+// The search again, for the pick's model and its kind of pools. What that finds is then run on the
+// traffic as it is.
+std::optional<Candidate> TrafficSearch::cheapest_if_slower(const Fleet& pick, double slowdown) {
+  Sizing scratch{.model = sizing_.model, .request = as_if_slower(request_, slowdown)};
+  scratch.request.separation = pick.offer->prefill ? Pools::Separate : Pools::Together;
+  Trials trials(scratch.request, trials_, slowdown);
+  TrafficSearch slowed(scratch, trials, {&pick.offer->line->variant, 1});
+  slowed.search_.want_only_the_cheapest();
+  const std::vector<Fleet>& fleets = slowed.find_fleets();
+  if (fleets.empty()) return std::nullopt;
+  const Fleet& fleet = fleets[0];
+  Candidate found =
+      point_of(fleet, search_.tried(*fleet.pool, fleet.replicas, {}, /*to_the_end=*/true), 1);
+  fleet.offer->line->search.add_details(found);
+  return found;
 }
 
 void TrafficSearch::add_confidence(const Fleet& pick) {
@@ -189,10 +200,6 @@ void TrafficSearch::add_confidence(const Fleet& pick) {
     const bool costs_the_same = outlay_of(next) <= same_cost * outlay_of(best);
     confidence.runner_up_is_within_error =
         costs_the_same ? next.tokens_per_s * slower >= best.tokens_per_s : !confidence.pick_holds;
-  }
-  if (const auto dearer = confidence.pick_holds ? std::nullopt : holding_at_slow_end()) {
-    confidence.dearer = point_of(*dearer, dearer->trial, 1);
-    dearer->offer->line->search.add_details(*confidence.dearer);
   }
   const OfferLine* measured = pick.offer->line;
   if (const std::optional<Fleet> cheaper = cheaper_within_error(pick.cost())) {
@@ -277,9 +284,7 @@ void TrafficSearch::run() {
                                  format_exact(needed), format_exact(context));
     return;
   }
-  if (request_.separation != Pools::Separate) search_.run();
-  separate_.run();
-  const std::vector<Fleet>& fleets = search_.fleets();
+  const std::vector<Fleet>& fleets = find_fleets();
   if (fleets.empty()) return explain_failure();
 
   struct Entry {
@@ -307,6 +312,8 @@ void TrafficSearch::run() {
   }
   sizing_.feasible = true;
   add_confidence(*entries[0].fleet);
+  if (Confidence& confidence = *sizing_.confidence; !confidence.pick_holds)
+    confidence.dearer = cheapest_if_slower(*entries[0].fleet, confidence.step_error.high);
   add_doubts();
 }
 

@@ -38,6 +38,13 @@ Trials::Trials(const SizeRequest& request, Count context_limit)
   long_prompt_ = own[(own.size() - 1) * 98 / 100];
 }
 
+Trials::Trials(const SizeRequest& request, const Trials& other, double speed)
+    : request_(request),
+      context_limit_(other.context_limit_),
+      traffic_(other.traffic_.faster(speed)),
+      short_prompt_(other.short_prompt_),
+      long_prompt_(other.long_prompt_) {}
+
 // Which worker takes a request decides what it finds in the cache, and clients start in one burst.
 bool Trials::runs_every_replica() const {
   const TrafficRequest& asked = request_.traffic;

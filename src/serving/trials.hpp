@@ -27,6 +27,8 @@ class Trials {
  public:
   /// It refers to the request.
   Trials(const SizeRequest& request, Count context_limit);
+  /// For a request like the other's at `speed` times its rate. A trace is not read again.
+  Trials(const SizeRequest& request, const Trials& other, double speed);
 
   const Traffic& traffic() const { return traffic_; }
   bool runs_every_replica() const;

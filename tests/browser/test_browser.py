@@ -75,6 +75,14 @@ def test_every_example_gets_the_commands_answer(ask, start, agrees):
         agrees(page)
 
 
+def test_a_family_with_code_of_its_own_is_in_the_build(start, agrees, tmp_path):
+    config = {"model_type": "t5", "d_model": 64, "d_kv": 16, "d_ff": 128, "num_heads": 4}
+    (tmp_path / "t5.json").write_text(json.dumps(config | {"num_layers": 2, "vocab_size": 999}))
+    page = start("context=16")
+    drop(page, tmp_path / "t5.json")
+    agrees(page, tmp_path)
+
+
 def test_the_sliders_ask_and_the_address_holds_the_question(start, visit, agrees):
     page = start()
     for name, step in (("Context, in tokens", "6"), ("Users at a time", "4")):

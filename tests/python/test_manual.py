@@ -118,7 +118,7 @@ def test_the_reference_has_every_option_and_result(tmp_path):
     output(sys.executable, ROOT / "scripts/manual.py", "gather", tmp_path)
     commands = (tmp_path / "reference/commands.md").read_text()
     sections = {section.split()[0]: section for section in commands.split("\n## ")[1:]}
-    assert len(sections) >= 17
+    assert len(sections) >= 18
     for name, section in sections.items():
         flags = re.findall(r"^  (?:-\w,)?(--[\w-]+)", output(PROGRAM, name, "--help"), re.MULTILINE)
         listed = re.findall(r"^\| `(?:-\w,)?(--[\w-]+)", section, re.MULTILINE)

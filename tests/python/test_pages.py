@@ -156,6 +156,17 @@ def test_measured_times_stand_on_the_roofline(probe, cnn):
     page = probe(ridgeline.compare(profile, slower, device="a").render("html"), 2)
     titles = page.locator("circle").all_text_contents()
     # 16 x 16 positions and 16 channels, each of 3 x 3 x 3 multiply-adds and one comparison.
-    assert profile["layers"][0]["flops"] == 16 * 16 * 16 * (2 * 27 + 1)
+    assert profile["layers"][0]["counted_flops"] == 16 * 16 * 16 * (2 * 27 + 1)
     assert any(title.startswith(f"{HOSTILE}: 225 kFLOP in ") for title in titles)
     assert page.locator("polyline").count() == 1
+
+
+def test_the_roofs_of_the_host_are_measured(cnn, own_cache):
+    profile = ridgeline.profile(cnn, platform="host", **QUICK)
+    roofs = profile.to_dict()["device_info"]["cpu"]
+    assert roofs["roof_tflops"] > 0
+    assert roofs["roof_gb_per_s"] > 0
+    assert "roof of cpu in fp32" in profile.render("html")
+    older = profile.to_dict()
+    del older["device_info"]["cpu"]["roof_tflops"]
+    assert "No roof is known for cpu" in ridgeline.compare(older, older).render("html")

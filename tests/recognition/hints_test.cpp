@@ -41,6 +41,18 @@ TEST(Hints, ATypeSavesWhatAnalyzeSaysOfIt) {
       1e-9);
 }
 
+// --weight-dtype leaves the head as it is, which is a few percent of these weights.
+TEST(Hints, EightBitsNarrowEveryMatrixOfANode) {
+  const Device h200 = find_device("h200");
+  for (const char* file : {"examples/mixtral-8x7b.json", "examples/llama-3.1-70b.json"}) {
+    const Model model = load_model(source_path(file));
+    const double by_option =
+        analyzed_ms(model, h200) -
+        analyzed_ms(load_model(source_path(file), {.weight_dtype = "int8"}), h200);
+    EXPECT_NEAR(saved_by(inspect(model, {.device = h200}), "at 8 bits") / by_option, 1.02, 0.02);
+  }
+}
+
 TEST(Hints, TheOrderFollowsTheStep) {
   const auto first = [](Count cached) {
     return inspect(llama_step({.cached_tokens = {cached}}), {.device = find_device("h100")})

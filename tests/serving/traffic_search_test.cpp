@@ -104,7 +104,12 @@ TEST(TrafficSearch, ALimitThatIsBarelyMetOrBarelyMissedIsWithinTheError) {
   const Confidence met = sized().confidence.value_or(Confidence{});
   EXPECT_FALSE(met.pick_holds);
   EXPECT_TRUE(met.runner_up_is_within_error);
-  EXPECT_GT(met.dearer.value_or(Candidate{}).gpus(), 1);
+  // With steps so much slower, the same load and limits are those of this request.
+  SizeRequest slowed = request;
+  slowed.tails = {1.01 * p99 / met.step_error.high, 1e3 / met.step_error.high};
+  const Candidate dearer = met.dearer.value_or(Candidate{});
+  EXPECT_GT(dearer.gpus(), 1);
+  EXPECT_TRUE(simulated_as(slowed, dearer, met.step_error.high).meets_limits);
   EXPECT_FALSE(loose.confidence.value_or(Confidence{}).dearer);
 
   request.tails.max_p99_ttft_ms = 0.99 * p99;

@@ -46,7 +46,8 @@ function update() {
   const now = values();
   for (const each of fields) {
     const asks = each.parentNode.dataset.for;
-    each.parentNode.hidden = !usesField(each.name, now) || (asks && !asks.split(" ").includes(now.ask));
+    const isAsked = !asks || asks.split(" ").includes(now.ask);
+    each.parentNode.hidden = !isAsked || !usesField(each.name, now);
     if (each.slider) each.slider.value = nearestStep(each);
   }
   rememberSoon(now);
@@ -59,14 +60,17 @@ function update() {
     result.setAttribute("aria-busy", !isLatest);
   };
   result.setAttribute("aria-busy", true);
-  core.ask({words, isExample}, isExample || dropped.includes(now.model) ? finish
-    : (answer, isLatest) => finish({error: `the question is about ${now.model}, which this page has not been given`,
-      help: "drop that file in, or pick an example"}, isLatest));
+  const absent = !isExample && !dropped.includes(now.model) && {
+    error: `the question is about ${now.model}, which this page has not been given`,
+    help: "drop that file in, or pick an example",
+  };
+  core.ask({words, isExample}, (answer, isLatest) => finish(absent || answer, isLatest));
 }
 
 // Where the slider stands for a value that was typed.
 function nearestStep(input) {
-  const size = text => parseFloat(text) * (/k$/i.test(text) ? 1024 : /m$/i.test(text) ? 2 ** 20 : 1);
+  const size = text =>
+    parseFloat(text) * (/k$/i.test(text) ? 1024 : /m$/i.test(text) ? 2 ** 20 : 1);
   return Math.max(input.steps.findLastIndex(step => size(step) <= size(input.value)), 0);
 }
 
@@ -81,16 +85,19 @@ function addSlider(input) {
 }
 
 function offer(select, value) {
-  if (![...select.options].some(option => option.value === value)) select.add(new Option(value, value));
+  const isOffered = [...select.options].some(option => option.value === value);
+  if (!isOffered) select.add(new Option(value, value));
   select.value = value;
 }
 
 async function useFiles(files) {
   if (files.length === 0) return;
   const name = mainFile(files.map(file => file.name));
-  const isSmallConfig = files.length === 1 && /\.json$/i.test(name) && files[0].size <= longestSharedConfig;
+  const isSmallConfig =
+    files.length === 1 && /\.json$/i.test(name) && files[0].size <= longestSharedConfig;
   // One character for each byte, whatever the file's encoding.
-  sharedConfig = isSmallConfig ? String.fromCharCode(...new Uint8Array(await files[0].arrayBuffer())) : "";
+  sharedConfig =
+    isSmallConfig ? String.fromCharCode(...new Uint8Array(await files[0].arrayBuffer())) : "";
   const model = field("model");
   // An ONNX file has its own shapes, unless the address has already asked about this one.
   if (/\.onnx$/i.test(name) && model.value !== name) {
@@ -124,7 +131,9 @@ async function start() {
   core = new Core(await compile(parts.program), parts.worker, parts.examples);
   const listed = await new Promise(
     resolve => core.ask({words: ["devices", "--format=json"], isExample: true}, resolve));
-  for (const {name, title} of JSON.parse(listed.text).devices) field("device").add(new Option(title, name));
+  for (const {name, title} of JSON.parse(listed.text).devices) {
+    field("device").add(new Option(title, name));
+  }
   for (const name of Object.keys(parts.examples)) {
     field("model").add(new Option(name.replace(/^examples\/|\.json$/g, ""), name));
   }
