@@ -30,7 +30,7 @@ COMMANDS = """# Commands and options
 
 Generated from the program's own declarations. In Python, a command with a result is a function of
 the same name, and takes the keywords in the last column.
-[Research modules](../docs/research-modules.md) add commands of their own."""
+[Research modules](../docs/research-modules.md) add the commands at the end."""
 
 RESULTS = """# Results
 
@@ -61,7 +61,7 @@ def help_of(*command: str) -> str:
 
 def command_section(name: str, described: Json | None) -> Iterator[str]:
     """The rows come from --help, since the description has only the options that Python takes."""
-    body, _, example = help_of(name).partition("\nExample")
+    body, _, example = help_of(*name.split()).partition("\nExample")
     summary, usage = body.splitlines()[:2]
     in_python = {option["flag"]: option for option in described["options"]} if described else {}
     rows = []
@@ -84,6 +84,9 @@ def command_section(name: str, described: Json | None) -> Iterator[str]:
 def commands_page(description: Json) -> str:
     described = {command["name"]: command for command in description["commands"]}
     names = re.findall(r"^  (\w+)  ", help_of(), re.MULTILINE)
+    for module in sorted(path.name for path in (ROOT / "research").iterdir() if path.is_dir()):
+        listed = help_of("research", module).partition("---\n")[2].partition("\n\n")[0]
+        names += [f"research {module} {row.split()[0]}" for row in listed.splitlines()]
     parts = [part for name in names for part in command_section(name, described.get(name))]
     return "\n\n".join([COMMANDS, *parts]) + "\n"
 

@@ -13,6 +13,17 @@
 namespace ridgeline {
 namespace {
 
+// The models differ, so `schedule` has no options for tokens, which a remedy may offer second.
+CostTable scheduled_costs(const ModelRequest& model, const PlatformRequest& platform) {
+  try {
+    return load_costs(model, platform);
+  } catch (const Error& error) {
+    const auto tokens = error.remedy().find("; or, for a language model");
+    if (tokens == std::string::npos) throw;
+    throw Error(error.what(), error.remedy().substr(0, tokens));
+  }
+}
+
 // The "schedule" group.
 struct BoardRequest {
   std::vector<Source> models;
@@ -133,7 +144,7 @@ ScheduleRequest with_workloads(const BoardRequest& given) {
   share_out(given.sizes, &Query::dims, "--dim", models);
   for (std::size_t m = 0; m < count; ++m) {
     if (!given.costs.empty()) platform.costs = given.costs[m];
-    CostTable table = load_costs(models[m], platform);
+    CostTable table = scheduled_costs(models[m], platform);
     std::string name = workload_name(table, platform.costs, m);
     request.workloads.push_back({std::move(name), std::move(table),
                                  figure_for(m, count, given.fps, "--fps"),

@@ -129,8 +129,13 @@ std::optional<Match> match_residual(NodeView add) {
   match.evidence.add(0.75, "a branch is added to what it started from")
       .add(identity ? 0.7 : 0.3,
            identity ? "the shortcut is the identity" : "the shortcut is one projection");
-  const NodeView product = add.source(Op::Linear);
-  if (add.is(Op::Elementwise) && product && product.sink() == add) {
+  // Of two products that could take the sum, the later has both operands at hand.
+  NodeView product = add.scene()[no_node];
+  for (const NodeView& source : add.sources()) {
+    if (source && (!product || source.id() > product.id())) product = source;
+  }
+  if (add.is(Op::Elementwise) && product && is_contraction(product.node().op) &&
+      product.sink() == add) {
     advise_folding(match,
                    "adding {n} shortcut{s} inside the product before avoids {bytes} of traffic",
                    product, add);

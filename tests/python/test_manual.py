@@ -117,10 +117,11 @@ def test_the_site_is_checked(markup, fault, tmp_path):
 def test_the_reference_has_every_option_and_result(tmp_path):
     output(sys.executable, ROOT / "scripts/manual.py", "gather", tmp_path)
     commands = (tmp_path / "reference/commands.md").read_text()
-    sections = {section.split()[0]: section for section in commands.split("\n## ")[1:]}
-    assert len(sections) >= 18
+    sections = {section.splitlines()[0]: section for section in commands.split("\n## ")[1:]}
+    assert {"compare", "research axonn solve", "research haxconn solve"} < sections.keys()
     for name, section in sections.items():
-        flags = re.findall(r"^  (?:-\w,)?(--[\w-]+)", output(PROGRAM, name, "--help"), re.MULTILINE)
+        usage = output(PROGRAM, *name.split(), "--help")
+        flags = re.findall(r"^  (?:-\w,)?(--[\w-]+)", usage, re.MULTILINE)
         listed = re.findall(r"^\| `(?:-\w,)?(--[\w-]+)", section, re.MULTILINE)
         assert set(listed) == set(flags) - {"--help", "--version"}
         assert not re.search(r"^\| `--.*\|  \|.*\|$", section, re.MULTILINE), "help is missing"
