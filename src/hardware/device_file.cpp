@@ -110,9 +110,9 @@ LlamaRates read_llama_rates(const Json& object) {
 
 void llama_rates_fields(JsonFields& f, const LlamaRates& rates) {
   f.named("LlamaRates", "What `calibrate` timed of the installed llama.cpp.");
-  f("launch_us", rates.launch_us);
+  f("launch_us", rates.launch_us, "The fixed time of each kernel.");
   f("decode_flop_ps", rates.decode_flop_ps, "Picoseconds for each FLOP of attention.");
-  f("prompt_flop_ps", rates.prompt_flop_ps);
+  f("prompt_flop_ps", rates.prompt_flop_ps, "The same while a prompt is read.");
   f("weight_ps", rates.weight_ps, "By ggml type: for each weight, with 1, 8 and 128 tokens.");
 }
 
@@ -130,24 +130,25 @@ void require_device_fields(const Json& object, const Device& device) {
 }
 
 void link_fields(JsonFields& f, const Link& link) {
-  f.named("Link");
-  f.when(!link.kind.empty(), [&] { f("kind", link.kind); });
+  f.named("Link", "The connection to other devices of the same kind.");
+  f.when(!link.kind.empty(), [&] { f("kind", link.kind, "Such as nvlink or xgmi."); });
   f("bandwidth_gb_per_s", link.bandwidth_gb_per_s, "The device's total in one direction.");
 }
 
 void system_fields(JsonFields& f, const System& system) {
   f.named("System", "The machines that such devices are usually installed in.");
-  f("gpus_per_node", system.gpus_per_node);
+  f("gpus_per_node", system.gpus_per_node, "In one host.");
   f("gpus_per_domain", system.gpus_per_domain, "That reach each other over their own link.");
   f("network_gb_per_s", system.network_gb_per_s, "Between domains, for each GPU.");
 }
 
 void efficiency_fields(JsonFields& f, const Efficiency& efficiency) {
   f.named("Efficiency", "How close kernels come to the datasheet.");
-  f("compute", efficiency.compute);
-  f("bandwidth", efficiency.bandwidth);
-  f("launch_us", efficiency.launch_us);
-  f("calibrated", efficiency.calibrated);
+  f("compute", efficiency.compute, "The share of the peak FLOP rate that is reached.");
+  f("bandwidth", efficiency.bandwidth, "The share of the memory bandwidth that is reached.");
+  f("launch_us", efficiency.launch_us, "The fixed time of each kernel.");
+  f("calibrated", efficiency.calibrated,
+    "Whether these were fitted to measurements of this device.");
 }
 
 }  // namespace
@@ -229,26 +230,33 @@ void fields(JsonFields& f, const Device& device) {
   f.named("Device", "`to_dict()` gives the content of a device file.");
   f("schema", device_schema);
   f("name", device.name);
-  f("title", device.title);
-  f("aliases", device.aliases);
+  f("title", device.title, "As printed, where `name` is as typed.");
+  f("aliases", device.aliases, "Other names that find it.");
   f.when(!device.maker.vendor.empty(), [&] { f("vendor", device.maker.vendor); });
-  f.when(device.maker.compute_capability > 0,
-         [&] { f("compute_capability", device.maker.compute_capability); });
+  f.when(device.maker.compute_capability > 0, [&] {
+    f("compute_capability", device.maker.compute_capability, "Of an NVIDIA GPU, as in 8.9.");
+  });
   f("peak_tflops", device.peak_tflops, "Dense matrix peaks, by dtype.");
   f.when(device.strict_fp32_tflops > 0, [&] {
     f("strict_fp32_tflops", device.strict_fp32_tflops,
       "Where the FP32 peak is that of TF32, the one without it.");
   });
-  f("memory_bytes", device.memory_bytes);
+  f("memory_bytes", device.memory_bytes, "Its capacity.");
   f("memory_gb_per_s", device.memory_gb_per_s);
   const bool linked = device.link.bandwidth_gb_per_s > 0;
-  f.object("link", linked ? std::optional(device.link) : std::nullopt, link_fields);
+  f.object("link", linked ? std::optional(device.link) : std::nullopt, link_fields,
+           "None if it has no link to other devices.");
   f.when(device.system != System(), [&] { f.object("system", device.system, system_fields); });
-  f.or_null("tdp_w", device.tdp_w);
-  f.or_null("compute_units", device.compute_units);
+  f.or_null("tdp_w", device.tdp_w,
+            "Its thermal design power, or power limit; None if that is not known.");
+  f.or_null("compute_units", device.compute_units,
+            "Its streaming multiprocessors, compute units or cores; None if that is not known.");
   f.object("efficiency", device.efficiency, efficiency_fields);
-  f.when(!device.kernels_of.empty(), [&] { f("kernels_of", device.kernels_of); });
-  f("sources", device.sources);
+  f.when(!device.kernels_of.empty(), [&] {
+    f("kernels_of", device.kernels_of,
+      "A device of the same chip, whose fitted coefficients it borrows.");
+  });
+  f("sources", device.sources, "Where its figures come from.");
   f("notes", device.notes);
   f.when(!device.caveat.empty(),
          [&] { f("caveat", device.caveat, "A warning for every time on it."); });

@@ -187,23 +187,36 @@ void cost_layer_fields(JsonFields& f, const CostLayer& layer, const CostTable& t
   std::erase_if(errors, [](const auto& entry) { return !entry.second; });
   f.named("LayerCosts", "By device. One that is absent cannot run the layer.");
   f("name", layer.name);
-  f("output_bytes", layer.output_bytes);
+  f("output_bytes", layer.output_bytes,
+    "All that is alive between it and the next layer, which a hand-over carries.");
   f("time_ms", by_device(&LayerCost::time_ms));
   f("energy_mj", by_device(&LayerCost::energy_mj));
-  f("memory_bytes", by_device(&LayerCost::memory_bytes));
-  f("runs_in", by_device(&LayerCost::precision));
-  f("basis", by_device(&LayerCost::basis));
+  f("memory_bytes", by_device(&LayerCost::memory_bytes), "Its weights and caches.");
+  f("runs_in", by_device(&LayerCost::precision),
+    "The type that each device runs it in, if that is known.");
+  f("basis", by_device(&LayerCost::basis),
+    "Given, estimated, measured, or apportioned from one measurement of several layers.");
   f.when(!errors.empty(),
          [&] { f("error", errors, "Of the model's outputs, when this layer alone is lowered."); });
-  f.when(!refusals.empty(), [&] { f("unsupported", refusals); });
-  f("precision", layer.precision);
-  f.when(layer.batch > 0, [&] { f("batch", layer.batch); });
-  f.when(layer.uncosted_nodes > 0, [&] { f("uncosted_nodes", layer.uncosted_nodes); });
-  f.when(layer.moved_bytes > 0, [&] { f("moved_bytes", layer.moved_bytes); });
-  f.when(layer.flops > 0, [&] { f("counted_flops", layer.flops); });
-  f("nodes", layer.nodes);
-  f("reads", layer.reads);
-  f("writes", sizes_of(layer.writes));
+  f.when(!refusals.empty(),
+         [&] { f("unsupported", refusals, "For each device that cannot run it, the reason."); });
+  f("precision", layer.precision, "Its type as the model has it, if that is known.");
+  f.when(layer.batch > 0, [&] {
+    f("batch", layer.batch,
+      "As a deep learning accelerator (DLA) counts it: all axes before the last three.");
+  });
+  f.when(layer.uncosted_nodes > 0, [&] {
+    f("uncosted_nodes", layer.uncosted_nodes,
+      "How many have no cost rule or no size, and are left out of an estimate.");
+  });
+  f.when(layer.moved_bytes > 0,
+         [&] { f("moved_bytes", layer.moved_bytes, "To and from memory, in its own precision."); });
+  f.when(layer.flops > 0,
+         [&] { f("counted_flops", layer.flops, "From its shapes, and not measured."); });
+  f("nodes", layer.nodes, "The names of the model's nodes in it, which no placement separates.");
+  f("reads", layer.reads, "Tensors from other layers, and inputs of the model.");
+  f("writes", sizes_of(layer.writes),
+    "The bytes of each tensor for other layers, and of each output of the model.");
 }
 
 void model_record_fields(JsonFields& f, const ModelRecord& model) {
@@ -255,9 +268,11 @@ ModelRecord read_model_record(const Json& object) {
 }
 
 void origin_fields(JsonFields& f, const ModelRecord& model, const std::string& platform) {
-  f.object("model", model.hash.empty() ? std::nullopt : std::optional(model), model_record_fields);
+  f.object("model", model.hash.empty() ? std::nullopt : std::optional(model), model_record_fields,
+           "The name, path, hash and inputs of the one that it is for; None if that is not known.");
   f.typed("platform", platform.empty() ? JsonOutput() : JsonOutput::parse(platform),
-          "dict[str, Any] | None");
+          "dict[str, Any] | None",
+          "The whole description of the board; None if that is not known.");
 }
 
 bool CostTable::names_tensors() const {
@@ -337,17 +352,24 @@ void fields(JsonFields& f, const CostTable& table) {
   f.named("CostTable", "Give it to `plan` as `costs`, or `save` it.");
   f("schema", costs_schema);
   f("devices", names);
-  f.map("device_info", table.devices, &CostDevice::name,
-        [&](JsonFields& inner, const CostDevice& one) { cost_device_fields(inner, one, table); });
-  f.object("transition", usual, transition_fields);
-  f.list("transitions", unusual, [&](JsonFields& inner, std::pair<std::size_t, std::size_t> ends) {
-    if (count == 0) return;
-    inner("from", names[ends.first]);
-    inner("to", names[ends.second]);
-    transition_fields(inner, table.transition(ends.first, ends.second));
-  });
-  f("transition_basis", table.transition_basis);
-  f("energy_basis", table.energy_basis);
+  f.map(
+      "device_info", table.devices, &CostDevice::name,
+      [&](JsonFields& inner, const CostDevice& one) { cost_device_fields(inner, one, table); },
+      "By device: its kind, its machine and its limits.");
+  f.object("transition", usual, transition_fields,
+           "The cost of a hand-over between devices: a fixed part, and one for each MiB.");
+  f.list(
+      "transitions", unusual,
+      [&](JsonFields& inner, std::pair<std::size_t, std::size_t> ends) {
+        if (count == 0) return;
+        inner("from", names[ends.first]);
+        inner("to", names[ends.second]);
+        transition_fields(inner, table.transition(ends.first, ends.second));
+      },
+      "The same, for each direction whose cost differs from that.");
+  f("transition_basis", table.transition_basis,
+    "Whether the hand-overs' costs are given, estimated or measured.");
+  f("energy_basis", table.energy_basis, "Likewise, for the energies.");
   f("noise", table.noise, "How much the times vary from run to run, as a share of them.");
   f.when(table.error_margin != 1, [&] {
     f("error_margin", table.error_margin, "How many times its typical error one batch may have.");
@@ -355,14 +377,17 @@ void fields(JsonFields& f, const CostTable& table) {
   f.when(!table.metric.empty(),
          [&] { f("metric", table.metric, "The user's own, if the errors are measured by one."); });
   f.when(table.contention.has_value(), [&] {
-    f.object("contention", table.contention.value_or(Contention{}),
-             [](JsonFields& inner, const Contention& shared) {
-               inner("factor", shared.factor);
-               inner("gb_per_s", shared.gb_per_s);
-               inner("basis", shared.basis);
-             });
+    f.object(
+        "contention", table.contention.value_or(Contention{}),
+        [](JsonFields& inner, const Contention& shared) {
+          inner("factor", shared.factor);
+          inner("gb_per_s", shared.gb_per_s);
+          inner("basis", shared.basis);
+        },
+        "How much tasks that overlap in one memory slow each other.");
   });
-  f.when(!table.inputs.empty(), [&] { f("input_bytes", sizes_of(table.inputs)); });
+  f.when(!table.inputs.empty(),
+         [&] { f("input_bytes", sizes_of(table.inputs), "Of each of the model's inputs."); });
   f.list("layers", table.layers, [&](JsonFields& inner, const CostLayer& layer) {
     cost_layer_fields(inner, layer, table);
   });

@@ -152,7 +152,7 @@ void side_fields(JsonFields& f, const Difference::Side& side) {
   f("time_ms", side.time_ms, "Of its layers, with `transfer_ms`.");
   f("energy_mj", side.energy_mj, "Of its layers, with `transfer_mj`.");
   f("transfer_ms", side.transfer_ms, "A plan's hand-overs and copies.");
-  f("transfer_mj", side.transfer_mj);
+  f("transfer_mj", side.transfer_mj, "The energy of those.");
 }
 
 }  // namespace

@@ -128,12 +128,15 @@ void agreement_fields(JsonFields& f, const std::vector<OutputError>& outputs) {
   f("cosine_similarity", lowest(outputs, &OutputError::cosine_similarity),
     "The mean over rows, in the output with the least.");
   f.list("outputs", outputs, [](JsonFields& inner, const OutputError& output) {
-    inner.named("OutputError");
+    inner.named("OutputError", "One output of a build, against the whole model's.");
     inner("name", output.name);
-    inner("relative_error", output.relative_error, "None if it is empty, or has another shape.");
-    inner("max_error", output.max_error);
+    inner("relative_error", output.relative_error,
+          "The L2 norm of the difference over the model's; None if it is empty, or has another "
+          "shape.");
+    inner("max_error", output.max_error, "The limit on `relative_error`.");
     inner("top1_agreement", output.top1_agreement, "None unless its rows are scores.");
-    inner("cosine_similarity", output.cosine_similarity);
+    inner("cosine_similarity", output.cosine_similarity,
+          "The mean over rows; None if they could not be compared.");
   });
 }
 
@@ -189,27 +192,34 @@ void fields(JsonFields& f, const Build& built) {
   f("schema", "ridgeline.built/1");
   f("folder", built.folder);
   f("backend", built.backend);
-  f("plan_id", plan.id);
-  f("time_ms", plan.time_ms);
-  f("energy_mj", plan.energy_mj);
-  f("transitions", plan.transitions);
+  f("plan_id", plan.id,
+    "Of the plan that was built, which an accuracy budget may have made anew; empty for a "
+    "schedule.");
+  f("time_ms", plan.time_ms, "The plan's prediction for one run.");
+  f("energy_mj", plan.energy_mj, "Likewise; for a schedule with rates, of one second.");
+  f("transitions", plan.transitions, "The plan's changes of device; 0 for a schedule.");
   f("layers", layers, "The names of those on each device.");
   f("files", built.files);
   f("departures", built.departures, "Where the runtime did not follow the plan.");
   f("relative_error", built.relative_error,
     "Of an INT8 build's outputs, on its calibration data; with a budget, on held-out data.");
   agreement_fields(f, built.outputs);
-  f.object("budget", built.budget, [](JsonFields& inner, const BudgetCheck& check) {
-    inner.named("BudgetCheck", "A build against its accuracy budget, on held-out data.");
-    inner("max_error", check.max_error);
-    inner("error", check.error, "The mean over batches: of the worst output, or of the metric.");
-    inner("bound", check.bound, "`error` with a margin for other data. It is within `max_error`.");
-    inner("batches", check.batches);
-    inner("replans", check.replans, "How many plans were over the budget before this one.");
-  });
+  f.object(
+      "budget", built.budget,
+      [](JsonFields& inner, const BudgetCheck& check) {
+        inner.named("BudgetCheck", "A build against its accuracy budget, on held-out data.");
+        inner("max_error", check.max_error, "The budget.");
+        inner("error", check.error,
+              "The mean over batches: of the worst output, or of the metric.");
+        inner("bound", check.bound,
+              "`error` with a margin for other data. It is within `max_error`.");
+        inner("batches", check.batches, "How many were held out of calibration.");
+        inner("replans", check.replans, "How many plans were over the budget before this one.");
+      },
+      "None without an accuracy budget.");
   f.when(!built.models.empty(),
          [&] { f("models", built.models, "Of a schedule: each model's own build."); });
-  f("reused", built.reused);
+  f("reused", built.reused, "Whether it came from the cache.");
   f("warnings", built.warnings);
 }
 
@@ -220,18 +230,20 @@ void fields(JsonFields& f, const RunResult& result) {
   f("plan_id", plan.id);
   f("predicted_ms", plan.time_ms);
   f("measured_ms", result.measured_ms, "At `percentile` of the runs.");
-  f("percentile", result.percentile);
+  f("percentile", result.percentile, "Which of the runs is taken for the time, from 0 to 100.");
   f("median_ms", result.median_ms);
   f("p95_ms", result.p95_ms);
-  f("spread", result.spread);
-  f("iterations", result.iterations);
-  f("time_basis", plan.time_basis);
-  f("predicted_mj", plan.energy_mj);
+  f("spread", result.spread, "The interquartile range of the runs, as a share of their median.");
+  f("iterations", result.iterations, "The timed runs.");
+  f("time_basis", plan.time_basis,
+    "Where the predicted times come from, such as measured or estimated.");
+  f("predicted_mj", plan.energy_mj,
+    "The energy of one run; for a schedule with rates, of one second.");
   f("measured_mj", result.measured_mj, "`power_w` times `measured_ms`. Both need a meter.");
-  f("power_w", result.power_w);
-  f("energy_basis", plan.energy_basis);
+  f("power_w", result.power_w, "The mean while it runs; None without a meter.");
+  f("energy_basis", plan.energy_basis, "Where the predicted energy comes from.");
   f.list("fragments", plan.fragments, [&](JsonFields& inner, const Fragment& fragment) {
-    inner.named("FragmentTime");
+    inner.named("FragmentTime", "One fragment's measured time beside the predicted.");
     inner("fragment_id", fragment.id);
     inner("device", fragment.device);
     std::vector<std::string> layers;
@@ -240,22 +252,29 @@ void fields(JsonFields& f, const RunResult& result) {
         layers.push_back(plan.layers[i].name);
     }
     inner("layers", layers, "Their names.");
-    inner("predicted_ms", fragment.total_ms());
-    inner("measured_ms", measured_ms_of(result, fragment));
+    inner("predicted_ms", fragment.total_ms(),
+          "With its hand-over, and the model's inputs and outputs that cross a link.");
+    inner("measured_ms", measured_ms_of(result, fragment),
+          "None for a TensorRT engine, which runs as a whole.");
   });
-  f.map("features", result.features, &RunResult::Timed::name,
-        [&](JsonFields& inner, const RunResult::Timed& feature) {
-          inner.named("FeatureTime");
-          inner("measured_ms", feature.measured_ms);
-          inner("speedup", result.measured_ms / feature.measured_ms);
-        });
+  f.map(
+      "features", result.features, &RunResult::Timed::name,
+      [&](JsonFields& inner, const RunResult::Timed& feature) {
+        inner.named("FeatureTime", "The whole build's time with one feature on.");
+        inner("measured_ms", feature.measured_ms);
+        inner("speedup", result.measured_ms / feature.measured_ms,
+              "The time without it, over that with it.");
+      },
+      "The times with `overlap_io` and `micro_batching`, where the plan sets them.");
   f.when(!result.models.empty(),
          [&] { f.list("models", result.models, scheduled_run_fields, "Of a schedule."); });
   f("max_abs_error", result.max_abs_error, "This and the next six need `verify`.");
-  f("relative_error", result.relative_error);
+  f("relative_error", result.relative_error,
+    "The L2 norm of the difference from the whole model's outputs, over theirs.");
   agreement_fields(f, result.outputs);
-  f("verified", result.verified);
-  f.or_null("reason", result.reason);
+  f("verified", result.verified,
+    "Whether the outputs could be compared, and each is within its limit.");
+  f.or_null("reason", result.reason, "Why it is not verified; otherwise None.");
   f("warnings", result.warnings);
 }
 

@@ -8,9 +8,9 @@ namespace ridgeline {
 namespace {
 
 void dla_reach_fields(JsonFields& f, const DlaReach& reach) {
-  f.named("DlaReach", "How much of a model the DLA can run.");
-  f("layers", reach.layers);
-  f("dla_layers", reach.dla_layers);
+  f.named("DlaReach", "How much of a model the deep learning accelerator (DLA) can run.");
+  f("layers", reach.layers, "How many the model has.");
+  f("dla_layers", reach.dla_layers, "How many of those it can run.");
   f("dla_fragments", reach.dla_fragments, "Runs of layers that it can take.");
   f("fragments", reach.fragments, "Those, and the runs between them.");
 }
@@ -82,33 +82,39 @@ void fields(JsonFields& f, const Repair& repair) {
   f("schema", "ridgeline.repair/1");
   f("model", repair.model);
   f("platform", repair.platform);
-  f("device", repair.device);
-  f.or_null("output", repair.output, "None if no rewrite gains anything.");
+  f("device", repair.device, "The platform's first deep learning accelerator (DLA).");
+  f.or_null(
+      "output", repair.output,
+      "The path of the new file; None if no rewrite gains anything, or there is a `failure`.");
   f.or_null("scales", repair.scales, "A calibration cache for TensorRT, from the Q/DQ nodes.");
   f.object("before", repair.before, dla_reach_fields);
   f.object("after", repair.after, dla_reach_fields);
   f.list("steps", repair.steps, [](JsonFields& inner, const RepairStep& step) {
-    inner.named("RepairStep");
+    inner.named("RepairStep", "One rewrite that was kept.");
     inner("name", step.name);
     inner("description", step.description);
     inner("nodes", step.nodes, "Those that it replaced.");
-    inner.object("after", step.reach, dla_reach_fields);
+    inner.object("after", step.reach, dla_reach_fields, "With this step and those before it.");
     inner("relative_error", step.relative_error, "Against the model before this step.");
   });
   f.list("obstacles", repair.obstacles, [](JsonFields& inner, const RepairObstacle& obstacle) {
     inner.named("RepairObstacle", "Layers that the DLA still cannot run, for one reason.");
     inner("reason", obstacle.reason);
-    inner("layers", obstacle.layers);
-    inner("example", obstacle.example);
+    inner("layers", obstacle.layers, "How many.");
+    inner("example", obstacle.example, "The name of one.");
   });
   f.list("outputs", repair.outputs, [](JsonFields& inner, const OutputError& output) {
     inner.named("RepairedOutput", "An output of the new file, against the original's.");
     inner("name", output.name);
-    inner("relative_error", output.relative_error, "None if it is empty, or has another shape.");
-    inner("max_error", output.max_error);
-    inner("cosine_similarity", output.cosine_similarity);
+    inner("relative_error", output.relative_error,
+          "The L2 norm of the difference over the original's; None if it is empty, or has another "
+          "shape.");
+    inner("max_error", output.max_error, "The limit on `relative_error`.");
+    inner("cosine_similarity", output.cosine_similarity,
+          "The mean over rows; None if they could not be compared.");
   });
-  f.or_null("failure", repair.failure);
+  f.or_null("failure", repair.failure,
+            "Why the outputs failed their check, so that nothing was written; otherwise None.");
   f("warnings", repair.warnings);
 }
 

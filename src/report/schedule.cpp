@@ -207,11 +207,11 @@ std::string render_scheduled(const RunResult& result, OutputFormat format, bool 
 void scheduled_run_fields(JsonFields& f, const RunResult::Scheduled& model) {
   f.named("ModelTime", "One model's latency when a schedule runs.");
   f("name", model.name);
-  f("predicted_ms", model.predicted_ms);
+  f("predicted_ms", model.predicted_ms, "Of its slowest frame.");
   f("measured_ms", model.measured_ms, "Of a round's slowest frame, at `percentile` of the rounds.");
-  f("longest_ms", model.longest_ms);
-  f("max_latency_ms", model.max_latency_ms);
-  f("frames", model.frames);
+  f("longest_ms", model.longest_ms, "Of the slowest frame of all.");
+  f("max_latency_ms", model.max_latency_ms, "The limit for each frame, if it has one.");
+  f("frames", model.frames, "How many were timed.");
   f("missed", model.missed, "The frames that took longer than `max_latency_ms`.");
 }
 

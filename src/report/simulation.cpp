@@ -66,31 +66,38 @@ const char* simulated_basis(const Scenario& scenario) {
 
 void tail_share_fields(JsonFields& f, const TailShares& tail) {
   f.named("Tail", "Where the time of the slowest hundredth of the requests went.");
-  f.or_null("cause", tail.cause);
-  f.or_null("explanation", tail.sentence);
-  f("queueing_share", tail.queueing);
-  f("long_prompts_share", tail.long_prompts);
-  f("cache_pressure_share", tail.cache_pressure);
-  f("stalled_decodes_share", tail.stalled_decodes);
-  f("other_share", tail.other);
+  f.or_null("cause", tail.cause,
+            "The name of the largest share; None if there is no time to explain.");
+  f.or_null("explanation", tail.sentence, "The same as a sentence.");
+  f("queueing_share", tail.queueing, "Waiting for a place in a step; first tokens only.");
+  f("long_prompts_share", tail.long_prompts,
+    "In the steps that read their own prompts; first tokens only.");
+  f("cache_pressure_share", tail.cache_pressure,
+    "Waiting for room in the cache or, for later tokens, being preempted.");
+  f("stalled_decodes_share", tail.stalled_decodes,
+    "Lost to other requests' prompts; later tokens only.");
+  f("other_share", tail.other, "Overhead outside the steps or, for later tokens, plain decoding.");
 }
 
 void pool_limit_fields(JsonFields& f, const Pool& pool) {
   f.named("SchedulerLimits", "`max_sequences` is of a worker, and the rest of each of its ranks.");
-  f("max_batch_tokens", pool.max_batch_tokens);
-  f("max_sequences", pool.max_sequences);
-  f("kv_tokens", pool.cache.tokens());
-  f("block_tokens", pool.cache.block_tokens);
-  f("prefix_cache", pool.cache.keeps_prefixes);
-  f("overlap", pool.policy.overlaps && !pool.linear);
-  f("chunked_prefill", pool.policy.chunks_prompts);
+  f("max_batch_tokens", pool.max_batch_tokens, "The most in one step.");
+  f("max_sequences", pool.max_sequences, "The most requests in one step.");
+  f("kv_tokens", pool.cache.tokens(), "What the key-value (KV) cache holds.");
+  f("block_tokens", pool.cache.block_tokens, "The unit in which that cache is allocated.");
+  f("prefix_cache", pool.cache.keeps_prefixes, "Whether cached prefixes of prompts are reused.");
+  f("overlap", pool.policy.overlaps && !pool.linear,
+    "Whether a step is formed while the last one runs.");
+  f("chunked_prefill", pool.policy.chunks_prompts, "Whether a prompt may be split over steps.");
 }
 
 void offered_traffic_fields(JsonFields& f, const Traffic& traffic) {
-  f.named("OfferedTraffic");
+  f.named("OfferedTraffic", "The requests that were sent.");
   f("requests", Count(traffic.items.size()));
-  f.or_null("requests_per_s", traffic.requests_per_s);
-  f.or_null("concurrency", traffic.concurrency);
+  f.or_null("requests_per_s", traffic.requests_per_s,
+            "The mean rate of arrivals; None if there is no rate, as with clients.");
+  f.or_null("concurrency", traffic.concurrency,
+            "Clients that each send again when answered; None without them.");
   f("mean_prompt_tokens", traffic.mean_prompt_tokens());
   f("mean_output_tokens", traffic.mean_output_tokens());
 }
@@ -199,33 +206,39 @@ std::vector<std::string> extras_lines(const Extras& extras) {
 }
 
 void layout_fields(JsonFields& f, const Layout& layout) {
-  f.named("Layout");
-  f("tp", layout.tp);
-  f("pp", layout.pp);
-  f("dp", layout.dp, "The workers.");
-  f("ep", layout.ep);
-  f("attention_dp", layout.attention_dp);
+  f.named("Layout", "How a model is spread over GPUs.");
+  f("tp", layout.tp, "Tensor parallelism: the GPUs that share each layer of a rank.");
+  f("pp", layout.pp, "Pipeline parallelism: the stages of a worker.");
+  f("dp", layout.dp, "Data parallelism: the workers, each a replica of the model.");
+  f("ep", layout.ep,
+    "Expert parallelism: the groups of a stage's GPUs that the experts are spread over.");
+  f("attention_dp", layout.attention_dp,
+    "A stage's ranks of `tp` GPUs, which have their own requests and share the experts.");
   f.when(layout.split.has_value(), [&] {
-    f.object("split", layout.split.value_or(Split()), [](JsonFields& inner, const Split& split) {
-      inner.named("Split", "Where llama.cpp keeps the layers. The head counts as the last.");
-      inner("cpu_layers", split.host_layers, "The first ones.");
-      inner("gpu_layers", split.card_layers, "On each card in turn.");
-      inner("cpu_expert_layers", split.host_expert_layers,
-            "First layers whose experts are on the CPU.");
-      inner("ubatch_tokens", split.piece_tokens);
-    });
+    f.object(
+        "split", layout.split.value_or(Split()),
+        [](JsonFields& inner, const Split& split) {
+          inner.named("Split", "Where llama.cpp keeps the layers. The head counts as the last.");
+          inner("cpu_layers", split.host_layers, "The first ones.");
+          inner("gpu_layers", split.card_layers, "On each card in turn.");
+          inner("cpu_expert_layers", split.host_expert_layers,
+                "First layers whose experts are on the CPU.");
+          inner("ubatch_tokens", split.piece_tokens,
+                "A step is computed in pieces of so many tokens.");
+        },
+        "With llama.cpp.");
   });
 }
 
 void prefill_pool_fields(JsonFields& f, const Layout& layout, const std::string& device) {
   layout_fields(f, layout);
   f.named("PrefillPool", "Workers that only read prompts.");
-  f("gpus", layout.gpus());
+  f("gpus", layout.gpus(), "Of all its workers; 0 if prompts arrive with their cache made.");
   f("device", device);
 }
 
 void percentile_fields(JsonFields& f, const Percentiles& times) {
-  f.named("Percentiles");
+  f.named("Percentiles", "The mean and the percentiles of a time, in milliseconds.");
   f("mean", times.mean);
   f("p50", times.p50);
   f("p90", times.p90);
@@ -241,11 +254,13 @@ void fields(JsonFields& f, const SimulatedServing& result) {
   f("device", s.device);
   f("engine", s.engine);
   f("gpus", s.gpus(), "Of both pools.");
-  f("tp", s.layout.tp);
-  f("pp", s.layout.pp);
-  f("ep", s.layout.ep);
+  f("tp", s.layout.tp, "Tensor parallelism: the GPUs that share each layer of a rank.");
+  f("pp", s.layout.pp, "Pipeline parallelism: the stages of a worker.");
+  f("ep", s.layout.ep,
+    "Expert parallelism: the groups of a stage's GPUs that the experts are spread over.");
   f("dp", s.layout.dp, "The workers; with separate pools, those that decode.");
-  f("attention_dp", s.layout.attention_dp);
+  f("attention_dp", s.layout.attention_dp,
+    "A stage's ranks of `tp` GPUs, which have their own requests and share the experts.");
   f.object(
       "prefill", s.prefill,
       [&](JsonFields& inner, const Layout& layout) {
@@ -254,43 +269,51 @@ void fields(JsonFields& f, const SimulatedServing& result) {
       "With separate pools.");
   f.object("scheduler", s.pool, pool_limit_fields);
   f.object("traffic", s.traffic, offered_traffic_fields);
-  f.typed("time_basis", simulated_basis(s), "Literal['calibrated', 'borrowed', 'fitted', 'given']");
+  f.typed("time_basis", simulated_basis(s), "Literal['calibrated', 'borrowed', 'fitted', 'given']",
+          "Step times are this device's, other devices', from your `fit`, or from `step_ms`.");
   f("overloaded", run.overloaded, "A queue would grow without end at this rate.");
-  f("meets_limits", run.meets_limits);
+  f("meets_limits", run.meets_limits,
+    "Within any p99 limits, not overloaded, and with no request rejected.");
   f.or_null("reason", shortfall_of(result));
   f("capacity_per_s", run.capacity_per_s, "With a full queue, where that can be told.");
-  f.object("ttft_ms", run.ttft_ms, percentile_fields);
+  f.object("ttft_ms", run.ttft_ms, percentile_fields, "The time to the first token (TTFT).");
   f.object("tpot_ms", run.tpot_ms, percentile_fields,
-           "A request's mean gap after its first token.");
-  f.object("itl_ms", run.itl_ms, percentile_fields, "Every gap.");
-  f.object("e2e_ms", run.e2e_ms, percentile_fields);
+           "The time per output token (TPOT): a request's mean gap after its first token.");
+  f.object("itl_ms", run.itl_ms, percentile_fields, "The inter-token latency (ITL): every gap.");
+  f.object("e2e_ms", run.e2e_ms, percentile_fields, "From a request's arrival to its last token.");
   const auto around = [](double ms, Range error) {
     return std::vector{ms * error.low, ms * error.high};
   };
   f("ttft_range_ms", around(run.ttft_ms.mean, s.ttft_error),
     "Of the mean. It held 8 in 10 measurements of unseen sources.");
-  f("tpot_range_ms", around(run.tpot_ms.mean, s.tpot_error));
-  f("p99_is_firm", run.p99_is_firm);
-  f("ttft_p99_range_ms", std::vector{run.ttft_p99_range_ms.first, run.ttft_p99_range_ms.second});
-  f("tpot_p99_range_ms", std::vector{run.tpot_p99_range_ms.first, run.tpot_p99_range_ms.second});
+  f("tpot_range_ms", around(run.tpot_ms.mean, s.tpot_error), "Likewise, for the mean TPOT.");
+  f("p99_is_firm", run.p99_is_firm, "At least 1,000 requests were completed.");
+  f("ttft_p99_range_ms", std::vector{run.ttft_p99_range_ms.first, run.ttft_p99_range_ms.second},
+    "Over other samples of such traffic, at about 95%, without the time model's error.");
+  f("tpot_p99_range_ms", std::vector{run.tpot_p99_range_ms.first, run.tpot_p99_range_ms.second},
+    "Likewise, for the p99 TPOT.");
   f.object("ttft_tail", run.ttft_tail, tail_share_fields);
   f.object("tpot_tail", run.tpot_tail, tail_share_fields);
-  f("requests_per_s", run.requests_per_s);
-  f("output_tokens_per_s", run.output_tokens_per_s);
+  f("requests_per_s", run.requests_per_s, "Completed by all workers, over `duration_ms`.");
+  f("output_tokens_per_s", run.output_tokens_per_s, "Of all workers, over `duration_ms`.");
   f("goodput_per_s", run.goodput_per_s, "Requests that are within both limits.");
-  f("good_share", run.good_share);
-  f("completed", run.completed);
+  f("good_share", run.good_share,
+    "The share of all requests, rejected ones too, that are within both limits.");
+  f("completed", run.completed, "The requests that were answered.");
   f("rejected", run.rejected, "Too long for the model's context, or for the whole cache.");
-  f("duration_ms", run.duration_ms);
-  f("steps", run.steps);
-  f("mean_running", run.mean_running, "On one worker.");
-  f("most_running", run.most_running);
-  f("mean_cache_use", run.mean_cache_use);
-  f("peak_cache_use", run.peak_cache_use);
+  f("duration_ms", run.duration_ms, "Simulated time, up to the last answer.");
+  f("steps", run.steps, "The engine's steps, over all workers.");
+  f("mean_running", run.mean_running, "Requests on one worker, averaged over time.");
+  f("most_running", run.most_running, "The most requests on one worker at once.");
+  f("mean_cache_use", run.mean_cache_use,
+    "The share of a worker's cache that running requests hold, averaged over time.");
+  f("peak_cache_use", run.peak_cache_use, "The largest such share.");
   f("prefix_hit_rate", run.prefix_hit_rate, "Of the prompts' tokens.");
-  f("preemptions", run.preemptions);
+  f("preemptions", run.preemptions,
+    "How often a full cache sent a running request back to the queue.");
   f("kv_transfer_bytes", run.kv_transfer_bytes, "The mean for a request, from a prefill worker.");
-  f.or_null("prefill_busy_share", run.prefill_busy_share);
+  f.or_null("prefill_busy_share", run.prefill_busy_share,
+            "The share of the time that prefill workers are in a step; None without them.");
   f("warnings", result.warnings);
 }
 

@@ -9,10 +9,10 @@ namespace ridgeline {
 namespace {
 
 void scheduled_model_fields(JsonFields& f, const ScheduledModel& model) {
-  f.named("ScheduledModel");
+  f.named("ScheduledModel", "One model's part in a schedule, with its predicted costs.");
   f("name", model.name);
-  f("fps", model.fps);
-  f("max_latency_ms", model.max_latency_ms);
+  f("fps", model.fps, "The frames that arrive a second; None if it runs once.");
+  f("max_latency_ms", model.max_latency_ms, "The limit for each frame, if it has one.");
   f("latency_ms", model.latency_ms, "Of its slowest frame.");
   f("energy_mj", model.energy_mj, "Of one frame, above idle.");
   f.typed("plan", model.name.empty() ? JsonOutput() : json_of_fields(model.plan), "dict[str, Any]",
@@ -20,9 +20,9 @@ void scheduled_model_fields(JsonFields& f, const ScheduledModel& model) {
 }
 
 void scheduled_task_fields(JsonFields& f, const ScheduledTask& task) {
-  f.named("ScheduledTask");
+  f.named("ScheduledTask", "One fragment of one frame, timed from the start of the schedule.");
   f("model", task.model);
-  f("frame", task.frame);
+  f("frame", task.frame, "Which of its model's frames, from 0.");
   f("fragment_id", task.fragment_id);
   f("device", task.device);
   f("start_ms", task.start_ms);
@@ -45,31 +45,33 @@ void fields(JsonFields& f, const Schedule& s) {
   f.or_null("reason", s.reason);
   f("solver", s.solver);
   f("objective", s.limits.objective, "With rates, the least energy is the least mean power.");
-  f("optimal", s.optimal);
+  f("optimal", s.optimal, "Whether it is proven the best for these costs and limits.");
   f("bound", s.bound, "No schedule has less: in milliseconds, millijoules or, with rates, watts.");
   f("gap", s.gap(), "By what share of that it is higher.");
-  f("max_transitions", s.limits.transitions);
-  f("energy_target_mj", s.limits.energy_mj);
-  f("power_cap_w", s.limits.power_w);
+  f("max_transitions", s.limits.transitions, "The most changes of device for each model.");
+  f("energy_target_mj", s.limits.energy_mj, "The limit on `energy_mj`, if there is one.");
+  f("power_cap_w", s.limits.power_w, "The limit on `power_w`, if there is one.");
   figure("time_ms", s.time_ms, "When the last model ends; with rates, the longest latency.");
   figure("energy_mj", s.energy_mj, "With the idle draw. With rates, of one second.");
   figure("power_w", s.power_w, "The mean.");
-  f("idle_w", s.idle_w);
+  f("idle_w", s.idle_w, "The board's draw with nothing to do; 0 if that is not known.");
   f("in_sequence_ms", s.in_sequence_ms, "Of each model's quickest plan, one after another.");
   f("horizon_ms", s.horizon_ms, "With rates: for how long frames arrive in `tasks`.");
-  f.or_null("power_mode", s.power_mode);
+  f.or_null(
+      "power_mode", s.power_mode,
+      "The board's mode that is taken or, if none would do, the last tried; None with no mode.");
   f.list(
       "power_modes", s.power_modes,
       [](JsonFields& inner, const ModeVerdict& mode) {
-        inner.named("PowerModeVerdict");
+        inner.named("PowerModeVerdict", "What was found in one of the board's power modes.");
         inner("name", mode.name);
-        inner("power_w", mode.power_w);
-        inner.or_null("reason", mode.reason);
+        inner("power_w", mode.power_w, "The schedule's mean; None if none was found.");
+        inner.or_null("reason", mode.reason, "Why none was found; otherwise None.");
       },
       "Those that were tried, from the lowest.");
   f.list("models", s.models, scheduled_model_fields);
   f.list("processors", s.processors, [](JsonFields& inner, const ProcessorLoad& processor) {
-    inner.named("ProcessorLoad");
+    inner.named("ProcessorLoad", "How busy one device is.");
     inner("device", processor.device);
     inner("load", processor.load, "The share of the time that it is busy.");
   });
