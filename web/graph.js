@@ -68,6 +68,11 @@ class GraphView {
     this.legend = make("div", {class: "legend"});
     holder.append(this.makeTools(), this.legend, this.canvas, this.aside);
     if (boxes.length === 0) return;
+    const slowest =
+      boxes.reduce((most, box, i) => box.time > (boxes[most].time || 0) ? i : most, 0);
+    if (boxes[slowest].time) {
+      this.aside.append(button("Show the slowest", () => this.pick(slowest)));
+    }
     this.draw();
     this.zoomTo(Math.max(Math.min(1, (this.canvas.clientWidth - 2) / this.layout.width), 0.7));
     this.scrollTo(0);
@@ -119,6 +124,7 @@ class GraphView {
     for (const edge of edges) {
       edge.element = make("path",
         {class: "edge", d: curveThrough(edge.points), "marker-end": "url(#arrow)"});
+      edge.element.classList.toggle("every", edge.entersEvery);
       this.svg.append(edge.element);
     }
     for (const unit of units) {

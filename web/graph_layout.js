@@ -48,7 +48,10 @@ function edgesOf(boxes, repeats, drawn, units) {
       const [own, other] = [copyOf.get(to), copyOf.get(from)];
       if (own && other && own[0] === other[0] && own[1] !== other[1]) continue;
       const ends = [unitOf.get(drawn[from]), unitOf.get(drawn[to])];
-      if (ends[0] !== ends[1]) edges.set(ends.join(), ends);
+      const entersEvery = Boolean(own) && own[1] > 0;
+      if (ends[0] !== ends[1] && (entersEvery || !edges.has(ends.join()))) {
+        edges.set(ends.join(), [...ends, entersEvery]);
+      }
     }
   });
   return [...edges.values()];
@@ -95,7 +98,8 @@ function layOut(boxes, repeats, focus, sizeOf) {
     width: graph.graph().width,
     height: graph.graph().height,
     units: units.map((unit, i) => ({boxes: unit, ...graph.node(`u${i}`)})),
-    edges: edges.map(([from, to]) => ({from, to, ...graph.edge(`u${from}`, `u${to}`)})),
+    edges: edges.map(([from, to, entersEvery]) =>
+      ({from, to, entersEvery, ...graph.edge(`u${from}`, `u${to}`)})),
     frames: [...frames].map(([repeat, name]) => ({repeat, ...graph.node(name)})),
   };
 }

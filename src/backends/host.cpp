@@ -138,6 +138,7 @@ Device calibrate(Count threads, const BackendOptions& options, bool quick) {
   try {
     cache_folder("calibration");
     write_file(calibration_path(cpu), to_json(device));
+    device.notes.emplace_back("This is stored, and --device local uses it from now on.");
   } catch (const Error& error) {
     log(LogLevel::Warning, fmt::format("--device local will not have this: {}", error.what()));
   }

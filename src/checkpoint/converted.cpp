@@ -185,10 +185,11 @@ class Conversion {
                       info.family, mix.name));
     }
     if (tower_bytes_) {
-      info.warnings.push_back(fmt::format(
-          "{} bytes of the weights are the towers', in 16 bits; llama.cpp keeps them in an mmproj "
-          "file of their own",
-          format_exact(tower_bytes_)));
+      info.warnings.push_back(
+          fmt::format("{} bytes of the weights are image or audio encoders, in 16 bits; llama.cpp "
+                      "keeps them in an mmproj "
+                      "file of their own",
+                      format_exact(tower_bytes_)));
     }
     if (predicting_ && facts_.architecture == "glm4moe") {
       info.warnings.emplace_back(

@@ -13,10 +13,13 @@
 namespace ridgeline {
 namespace {
 
-// The models differ, so `schedule` has no options for tokens, which a remedy may offer second.
+// The models differ, so `schedule` has no options for a batch or for tokens, which remedies offer.
 CostTable scheduled_costs(const ModelRequest& model, const PlatformRequest& platform) {
   try {
-    return load_costs(model, platform);
+    CostTable table = load_costs(model, platform);
+    for (std::string& warning : table.warnings)
+      warning = replace_all(warning, "set it with --batch-size", "set it with --shape");
+    return table;
   } catch (const Error& error) {
     const auto tokens = error.remedy().find("; or, for a language model");
     if (tokens == std::string::npos) throw;

@@ -228,12 +228,21 @@ void set_weight_dtype(Graph& graph, std::string_view name) {
   } else if (graph.is_flat()) {
     warn_of_unconverted(graph);
   }
+  if (!readers.empty() && !format.compute && graph.info.dtype == DType::Fp32) {
+    graph.info.warnings.push_back(fmt::format(
+        "--weight-dtype {} narrows the weights alone, and the arithmetic stays in fp32; for INT8 "
+        "arithmetic on a board, use 'plan --precision DEVICE:int8'",
+        name));
+  }
 }
 
 void set_kv_dtype(Graph& graph, std::string_view name) {
   const std::vector<std::string> known{"fp32", "bf16", "fp16", "fp8", "int8", "fp4", "int4"};
   const auto dtype = find_dtype(name);
   if (!dtype || std::ranges::find(known, name_of(*dtype)) == known.end()) {
+    if (const std::string ggml = canonical_name(name); ggml == "q8-0" || ggml == "q4-0")
+      throw Error(fmt::format("--kv-dtype is '{}', which is llama.cpp's name", name),
+                  fmt::format("give int{}; the launch line then has {}", ggml[1], name));
     throw unknown_dtype("--kv-dtype", name, known);
   }
   set_cache_dtype(graph, *dtype);

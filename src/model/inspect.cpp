@@ -120,10 +120,7 @@ void time_on(Inspection& inspection, const KernelModel& kernels) {
   DeviceTimes times(inspection, kernels);
   times.time_nodes();
   std::vector<Hint>& hints = inspection.profile.hints;
-  const bool narrows_weights = std::ranges::count(hints, Advice::LargerBatch, &Hint::advice) > 0;
-  if (!narrows_weights || bits(inspection.graph.info.dtype) > 16) {
-    if (auto hint = narrower_type_hint(inspection, device)) hints.push_back(std::move(*hint));
-  }
+  if (auto hint = narrower_type_hint(inspection, device)) hints.push_back(std::move(*hint));
   for (Hint& hint : hints) {
     if (hint.saves && (hint.bytes || hint.flops || hint.change))
       hint.saved_ms = times.saved_ms(hint);

@@ -17,7 +17,8 @@ struct NodeRun {
   NodeId kernel = no_node;  ///< which is this.
   std::optional<Bound> bound = std::nullopt;
   std::string device = {};                        ///< Where a plan puts it,
-  std::optional<DType> precision = std::nullopt;  ///< and in which type.
+  std::optional<DType> precision = std::nullopt;  ///< in which type,
+  double planned_ms = 0;  ///< and the time of its layer, if that is named after it.
 };
 
 struct Inspection {

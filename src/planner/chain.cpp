@@ -260,6 +260,7 @@ void record_hints(ModelRecord& record, const WorkloadProfile& profile, const Sce
   const bool batched = std::ranges::all_of(record.shapes, [&](const auto& input) {
     return !input.second.empty() && input.second[0] == batch;
   });
+  record.step_flops = scene.total().flops;
   record.independent_towers = advises(Advice::RunSideBySide);
   record.splits_into_batches =
       (scene.graph().is_flat() ? batched && batch > 1 : scene.step()[Symbol::Sequences] > 1) &&

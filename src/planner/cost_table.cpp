@@ -232,6 +232,7 @@ void model_record_fields(JsonFields& f, const ModelRecord& model) {
   f("outputs", model.outputs);
   f("independent_towers", model.independent_towers);
   f("splits_into_batches", model.splits_into_batches);
+  f.or_null("step_flops", model.step_flops);
   f.or_null("retyped_by", model.retyped_by);
 }
 
@@ -259,7 +260,8 @@ ModelRecord read_model_record(const Json& object) {
                     .independent_towers = object["independent_towers"].flag_or(false),
                     .splits_into_batches = object["splits_into_batches"].flag_or(false),
                     .retyped_by = object["retyped_by"].text_or(""),
-                    .dynamic_inputs = object["dynamic_inputs"].texts()};
+                    .dynamic_inputs = object["dynamic_inputs"].texts(),
+                    .step_flops = object["step_flops"].count_or(0, 0)};
   for (const Json& input : object["inputs"].items()) {
     auto& dims = model.shapes.emplace_back(input["name"].text(), std::vector<Count>()).second;
     for (const Json& size : input["shape"].items()) dims.push_back(size.count(0));

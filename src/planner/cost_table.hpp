@@ -130,6 +130,7 @@ struct ModelRecord {
   bool splits_into_batches = false;
   std::string retyped_by = {};                   ///< As in `Model`. Such a plan cannot be built.
   std::vector<std::string> dynamic_inputs = {};  ///< Those whose file leaves a size open.
+  Count step_flops = 0;  ///< Tells one step from another; 0 if it is not known.
 
   /// The first size of the first input.
   Count batch() const {

@@ -43,8 +43,10 @@ void add_doubts(Difference& result, const ModelRecord& before, const ModelRecord
   if (!before.hash.empty() && !after.hash.empty() && before.hash != after.hash)
     result.warnings.emplace_back(
         "the two are of different model files, so layers of one name may do different work");
-  if (!before.shapes.empty() && !after.shapes.empty() && before.shapes != after.shapes)
-    result.warnings.emplace_back("the two are for different shapes of the inputs");
+  if ((!before.shapes.empty() && !after.shapes.empty() && before.shapes != after.shapes) ||
+      (before.hash == after.hash && before.step_flops && after.step_flops &&
+       before.step_flops != after.step_flops))
+    result.warnings.emplace_back("the two are for different sizes of the inputs");
   if (result.before.basis != result.after.basis)
     result.warnings.push_back(fmt::format("the times of {} are {}, and those of {} {}",
                                           result.before.name, result.before.basis,

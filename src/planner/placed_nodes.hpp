@@ -5,9 +5,8 @@
 
 namespace ridgeline {
 
-/// Gives each node the device and the type that the plan does. Unless the inspection has times of
-/// its own, the node that a layer is named after gets that layer's. Throws for a plan of another
-/// model.
+/// Gives each node the device, the type and the time that the plan does. Throws for a plan of
+/// another model or step.
 void show_placement(Inspection& inspection, const ExecutionPlan& plan);
 
 }  // namespace ridgeline

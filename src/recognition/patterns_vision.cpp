@@ -136,9 +136,10 @@ std::optional<Match> match_residual(NodeView add) {
   }
   if (add.is(Op::Elementwise) && product && is_contraction(product.node().op) &&
       product.sink() == add) {
-    advise_folding(match,
-                   "adding {n} shortcut{s} inside the product before avoids {bytes} of traffic",
-                   product, add);
+    advise_folding(
+        match,
+        "fusing {n} residual add{s} into the matrix product before each avoids {bytes} of traffic",
+        product, add);
   }
   return match;
 }

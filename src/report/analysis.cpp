@@ -70,7 +70,10 @@ Section rows_section(const Analysis& analysis) {
     cells.insert(cells.end(),
                  {format_time(row.timing.floor_ms), std::string(name_of(row.timing.bound)),
                   fmt::format("{:.1f}%", 100 * row.share)});
-    if (by_time) cells.push_back(format_time(row.timing.time_ms * max(row.count, 1).real()));
+    const bool is_fused = row.timing.time_ms == 0 && row.timing.floor_ms > 0;
+    if (by_time)
+      cells.push_back(is_fused ? "fused"
+                               : format_time(row.timing.time_ms * max(row.count, 1).real()));
   };
   // A detail is shown where it tells rows of one name apart.
   std::map<std::string_view, std::string_view> first_detail;

@@ -160,7 +160,7 @@ void place_labels(Canvas& canvas, const Scatter& chart, const ChartAxis& x, cons
   constexpr std::array drops{0, 15, -15, 30, -30, 45, -45, 60, -60, 75, 90, 105, 120, 135};
   std::vector<LabelBox> taken = covered_places(chart, x, y, frame);
   for (const Scatter::Point& p : chart.points) {
-    const std::string label = clipped(p.label, 28);
+    const std::string label = clipped(p.label, 40);
     const double width = letter_width * static_cast<double>(label.size());
     for (std::size_t place = 0; place < 2 * drops.size() && !label.empty(); ++place) {
       const double left = x(p.x) + (place % 2 == 0 ? p.radius + 4 : -p.radius - 4 - width);

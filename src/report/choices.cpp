@@ -71,6 +71,14 @@ std::string reason_for(const Sizing& sizing, const Choice& pick, ChoiceGroup gro
         "None writes {} tokens a second here, so a smaller model may serve you better.", pace);
   if (group.size() == 1) return "";
   if (pick.is_given) return "It is the file that you gave, and it runs well enough.";
+  const auto fits_with_4_bits = [](const Choice& c) {
+    return c.bits_per_weight >= 4 && c.candidate;
+  };
+  const Machine machine = machine_of(sizing.request.devices[pick.device]);
+  if (pick.verdict == Verdict::Coarse && !machine.host && !machine.is_unified() &&
+      std::ranges::none_of(group, fits_with_4_bits))
+    return "No mix of 4 bits or more fits on the card alone, and fewer bits give worse answers. "
+           "Name its host too, as in +ddr5-32gb, so that layers can go there.";
   if (pick.verdict == Verdict::Coarse)
     return fmt::format(
         "Only mixes of under 4 bits write {} tokens a second here, and their answers are worse.",
@@ -164,7 +172,7 @@ Section allocations_section(const Candidate& candidate) {
                             {"Weights", true},
                             {"Cache", true},
                             {"Compute", true},
-                            {"Left free", true},
+                            {"Reserve", true},
                             {"Total", true},
                             {"Of", true}}};
   for (const auto& [title, held] : candidate.allocations) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <unordered_map>
 
 #include "ridgeline/core/format.hpp"
 
@@ -37,6 +38,15 @@ std::vector<std::string> titles_of(const Section& section) {
   return titles;
 }
 
+bool hides_a_difference(const Section& section, std::size_t column, std::size_t width) {
+  std::unordered_map<std::string, const std::string*> seen;
+  return std::ranges::any_of(section.rows, [&](const auto& row) {
+    if (column >= row.size() || width_of(row[column]) <= width) return false;
+    const std::string& cell = row[column];
+    return *seen.emplace(shortened(printable(cell), width), &cell).first->second != cell;
+  });
+}
+
 std::vector<std::size_t> column_widths(const Section& section) {
   std::vector<std::size_t> widths;
   for (const Column& column : section.columns) widths.push_back(width_of(column.title));
@@ -53,6 +63,10 @@ std::vector<std::size_t> column_widths(const Section& section) {
     }
     if (widest == nullptr || *widest <= 12) break;
     --*widest;
+  }
+  // A line may be too long, but names that differ must not come to look alike.
+  for (std::size_t i = 0; i < widths.size(); ++i) {
+    while (widths[i] < screen_width && hides_a_difference(section, i, widths[i])) widths[i] += 4;
   }
   return widths;
 }

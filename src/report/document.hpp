@@ -46,7 +46,8 @@ bool has_titles(const Section& section);
 Section first_rows(Section section, std::size_t most);
 Document without_empty_sections(Document document);
 
-/// Aligned text within 120 columns. The widest text column is shortened if need be.
+/// Aligned text within 120 columns. The widest text column is shortened if need be, as far as its
+/// cells stay distinct.
 std::string to_text(const Document& document, bool colour = false);
 std::string to_markdown(const Document& document);
 /// One page that needs nothing else.

@@ -81,7 +81,7 @@ Document cost_summary(const CostTable& table) {
   }
   if (table.contention && table.contention->basis == Basis::Measured)
     notes.lines.push_back(
-        fmt::format("Side by side, two runs of it show a contention factor of {:.3g}.",
+        fmt::format("Side by side, two runs of the model show a contention factor of {:.3g}.",
                     table.contention->factor));
   return without_empty_sections({devices, hops, notes});
 }

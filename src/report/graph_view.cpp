@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "ridgeline/core/format.hpp"
 #include "ridgeline/core/json_output.hpp"
@@ -125,30 +126,42 @@ std::string box_precision(const GraphBox& box, const Inspection& inspection) {
   return std::string(name_of(type));
 }
 
-// Whether one frame tells the truth of the `length` boxes from `start` and of those before them.
-// The later copy reads the earlier, which equal branches side by side do not. It has the same inner
-// edges, and reads nothing from further away that the earlier does not. No edge skips past it.
-bool continues_chain(std::size_t start, std::size_t length, const std::vector<GraphBox>& boxes,
-                     const std::vector<std::size_t>& last_readers) {
-  bool follows = false;
-  for (std::size_t at = start; at < start + length; ++at) {
-    if (last_readers[at - length] >= start + length) return false;
-    const std::vector<std::size_t>& earlier = boxes[at - length].from;
-    std::vector<std::size_t> inner;
-    for (const std::size_t from : boxes[at].from) {
-      if (from >= start) {
-        inner.push_back(from - length);
-      } else if (from + length >= start) {
-        follows = true;
-      } else if (!std::ranges::binary_search(earlier, from)) {
-        return false;
+// The edges into one copy of a block, with each box as its place in the copy.
+struct CopyEdges {
+  std::vector<std::pair<std::size_t, std::size_t>> inner;
+  std::map<std::size_t, std::vector<std::size_t>> readers;  // Of each box before the copy.
+
+  CopyEdges(std::span<const GraphBox> boxes, std::size_t start, std::size_t length) {
+    for (std::size_t i = 0; i < length; ++i) {
+      for (const std::size_t from : boxes[start + i].from) {
+        if (from >= start) inner.emplace_back(from - start, i);
+        if (from < start) readers[from].push_back(i);
       }
     }
-    if (!std::equal(inner.begin(), inner.end(), std::ranges::lower_bound(earlier, start - length),
-                    earlier.end()))
-      return false;
   }
-  return follows;
+};
+
+// Whether one frame tells the truth of the `length` boxes from `start` and of those before them.
+// The later copy reads the earlier, which equal branches side by side do not, and no edge skips
+// past it. It has the earlier's edges, each from the same box or else from the earlier.
+bool continues_chain(std::size_t start, std::size_t length, const std::vector<GraphBox>& boxes,
+                     const std::vector<std::size_t>& last_readers) {
+  for (std::size_t at = start - length; at < start; ++at) {
+    if (last_readers[at] >= start + length) return false;
+  }
+  CopyEdges earlier(boxes, start - length, length);
+  const CopyEdges later(boxes, start, length);
+  std::multiset<std::vector<std::size_t>> handed_on;
+  for (const auto& [from, readers] : later.readers) {
+    if (from + length >= start) {
+      handed_on.insert(readers);
+    } else if (const auto same = earlier.readers.extract(from); !same || same.mapped() != readers) {
+      return false;
+    }
+  }
+  std::multiset<std::vector<std::size_t>> taken_in;
+  for (const auto& entry : earlier.readers) taken_in.insert(entry.second);
+  return !handed_on.empty() && handed_on == taken_in && later.inner == earlier.inner;
 }
 
 std::vector<Repeat> repeats_of(const std::vector<GraphBox>& boxes, const Inspection& inspection) {
@@ -226,13 +239,15 @@ JsonOutput work_json(const GraphBox& box, const Inspection& inspection) {
   const Cost work = box_cost(box, inspection);
   std::vector<std::string> names;
   double time_ms = 0;
+  double planned_ms = 0;
   for (const NodeId id : box.nodes) {
     for (const std::uint32_t source : graph.nodes[id].sources)
       names.push_back(printable(graph.sources[source].name));
     time_ms += inspection.runs[id].time_ms;
+    planned_ms += inspection.runs[id].planned_ms;
   }
   JsonOutput facts = JsonOutput::array();
-  const auto fact = [&](const char* name, const std::string& value) {
+  const auto fact = [&](const std::string& name, const std::string& value) {
     if (!value.empty()) facts.push_back(JsonOutput::array({name, value}));
   };
   const std::string bound(run.bound ? name_of(*run.bound) : "");
@@ -240,11 +255,15 @@ JsonOutput work_json(const GraphBox& box, const Inspection& inspection) {
   fact("FLOPs", format_exact(work.flops));
   fact("Bytes moved", format_exact(work.bytes()));
   fact("Of which weights", work.weight_bytes ? format_exact(work.weight_bytes) : "");
-  fact("Time", time_ms > 0             ? format_time(time_ms)
-               : run.kernel != no_node ? "within that of " + printable(graph.nodes[run.kernel].name)
-                                       : "");
-  fact("Bound by", bound);
-  fact("Device", printable(run.device));
+  const std::string on =
+      inspection.device && !run.device.empty() ? " on " + printable(inspection.device->title) : "";
+  fact("Time" + on, time_ms > 0 ? format_time(time_ms)
+                    : run.kernel != no_node
+                        ? "within that of " + printable(graph.nodes[run.kernel].name)
+                        : "");
+  fact("Bound by" + on, bound);
+  fact("Placed on", printable(run.device));
+  fact("Its layer in the plan", planned_ms > 0 ? format_time(planned_ms) : "");
   fact("Precision", box_precision(box, inspection));
   add_tensors(facts, "Input", {node.inputs.begin(), node.inputs.end()}, inspection);
   add_tensors(facts, "Output", {node.outputs.begin(), node.outputs.end()}, inspection);
@@ -255,7 +274,7 @@ JsonOutput work_json(const GraphBox& box, const Inspection& inspection) {
           {"ids", box.nodes},
           {"names", names},
           {"facts", facts},
-          {"time", time_ms},
+          {"time", run.device.empty() ? time_ms : planned_ms},
           {"flops", work.flops},
           {"bound", bound},
           {"device", printable(run.device)},

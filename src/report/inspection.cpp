@@ -220,7 +220,8 @@ Section graph_section(const Inspection& inspection) {
     return {.lines = {fmt::format("The graph is not drawn, since it has more than {} nodes.",
                                   format_exact(most_drawn_nodes))}};
   return {.title = "Graph",
-          .lines = {"Pick a node for its shapes and costs. A frame holds a block that repeats. The "
+          .lines = {"Pick a node for its shapes and costs. A frame holds a block that repeats, and "
+                    "a dashed arrow enters every copy. The "
                     "rows of the tables below lead to their nodes."},
           .graph = to_json(view_of(inspection), inspection)};
 }

@@ -156,11 +156,6 @@ Section runners_up(const Sizing& sizing, bool brief) {
   const bool priced = !request.prices_per_hour.empty();
   Section table = candidates_section(sizing, "The pick and the runners-up", shown, priced);
   if (brief) return table;
-  if (priced) {
-    table.columns.insert(table.columns.end(), {{"An hour", true}, {"A month", true}});
-    for (std::size_t i = 0; i < shown.size(); ++i)
-      table.rows[i].insert(table.rows[i].end(), {hourly_cost(*shown[i]), monthly_cost(*shown[i])});
-  }
   if (request.requests_per_s) return explained(table, sizing, shown, priced ? "An hour" : "GPUs");
   if (priced) return explained(table, sizing, shown, "Cost per million");
   return explained(table, sizing, shown, request.gpus ? "total" : "Per GPU");
@@ -215,7 +210,7 @@ Document terminal_view(const Sizing& sizing) {
             rejected_section(sizing, true),
             launch_section(sizing),
             confidence_section(sizing, *confidence),
-            benchmark_section(*confidence)};
+            benchmark_section(sizing, *confidence)};
   return {recommendation(sizing),
           sizing.candidates.empty() ? Section() : memory_section(sizing.candidates[0]),
           runners_up(sizing, true),
@@ -243,7 +238,7 @@ Document whole_view(const Sizing& sizing, bool with_chart) {
       confidence || sizing.candidates.empty() ? Section() : memory_section(sizing.candidates[0]),
       confidence ? Section() : sizing_frontier(sizing, 40),
       launch_section(sizing),
-      confidence ? benchmark_section(*confidence) : Section(),
+      confidence ? benchmark_section(sizing, *confidence) : Section(),
       {.title = "Warnings", .lines = sizing.warnings}};
 }
 

@@ -1,12 +1,14 @@
 #include "ridgeline/report/sizing_page.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <map>
 
 #include "ridgeline/core/format.hpp"
 #include "ridgeline/core/units.hpp"
 #include "ridgeline/report/chart.hpp"
+#include "ridgeline/report/simulation.hpp"
 #include "ridgeline/report/sizing_words.hpp"
 #include "ridgeline/serving/search.hpp"
 
@@ -53,25 +55,35 @@ std::string limits_text(const SizeRequest& request) {
 }
 
 std::string range_text(const std::string& low, const std::string& high) {
-  return low == high ? low : low + " to " + high;
+  return low == high ? low : low + (contains(low + high, " and ") ? ", up to " : " to ") + high;
+}
+
+std::string types_text(const ServedTypes& types) {
+  return fmt::format("weights in {}{}",
+                     types.weights.empty() ? types.activations : join(types.weights, " and "),
+                     types.cache.empty() ? "" : ", and the cache in " + types.cache);
 }
 
 // With traffic, an error in the time model changes how many GPUs it takes.
 void add_fleet_rows(Section& table, const Sizing& sizing) {
   const Candidate& pick = sizing.candidates[0];
+  const auto& confidence = sizing.confidence;
+  const Candidate& fast = confidence && confidence->cheaper ? *confidence->cheaper : pick;
+  const Candidate& slow = confidence && confidence->dearer ? *confidence->dearer : pick;
   const auto add = [&](const char* name, const auto& text_of) {
-    std::string range;
-    if (const auto& confidence = sizing.confidence) {
-      const std::string low = text_of(confidence->cheaper.value_or(pick));
-      range = confidence->pick_holds || confidence->dearer
-                  ? range_text(low, text_of(confidence->dearer.value_or(pick)))
-                  : low + " to more than " + text_of(pick);
-    }
-    table.rows.push_back({name, text_of(pick), range, ""});
+    const bool is_open = confidence && !confidence->pick_holds && !confidence->dearer;
+    table.rows.push_back({name, text_of(pick),
+                          !confidence ? ""
+                          : is_open   ? text_of(fast) + " to more than " + text_of(pick)
+                                      : range_text(text_of(fast), text_of(slow)),
+                          ""});
   };
+  const bool is_one_kind =
+      std::ranges::all_of(std::array{&pick, &fast, &slow}, [&](const Candidate* c) {
+        return c->device == pick.device && (!c->prefill || c->prefill->device == pick.device);
+      });
   add("GPUs", [&](const Candidate& c) {
-    const std::string& title = sizing.request.devices[c.device].title;
-    return format_exact(c.gpus()) + (c.device == pick.device ? "" : " x " + title);
+    return is_one_kind ? format_exact(c.gpus()) : gpus_text(sizing, c);
   });
   if (!pick.cost_per_hour) return;
   add("Cost of an hour", hourly_cost);
@@ -109,29 +121,51 @@ std::string why_it_lost(const Sizing& sizing, const Candidate& c) {
   if (!c.fits) return "it does not fit in memory";
   if (!c.meets_limits) return "it misses a limit";
   if (&c == &pick) return "the pick";
+  if (!c.served && !is_advised(c.layout, request.cluster.on(request.devices[c.device])))
+    return "it has more pipeline stages than are advised";
   const bool priced = !request.prices_per_hour.empty();
   const auto more = [](double value, double base) {
     return fmt::format("{:.{}f}%", 100 * (value / base - 1), value / base < 1.01 ? 2 : 0);
   };
   const bool serves_a_load = c.served || request.requests_per_s;
   if (serves_a_load && outlay_of(c) > 1.000001 * outlay_of(pick))
-    return priced ? fmt::format("it costs {} more an hour", more(outlay_of(c), outlay_of(pick)))
+    return priced ? fmt::format("it costs {} more", more(outlay_of(c), outlay_of(pick)))
                   : fmt::format("it needs {}", plural(c.gpus() - pick.gpus(), "more GPU"));
   const double cost = cost_of_a_million(outlay_of(c), c.tokens_per_s);
   const double least = cost_of_a_million(outlay_of(pick), pick.tokens_per_s);
-  const bool is_level = !serves_a_load || outlay_of(pick) <= 1.000001 * outlay_of(c);
-  if (is_level && cost > least) {
+  if (cost > least) {
     if (serves_a_load) return "it costs the same, and has less room for more traffic";
-    return fmt::format("a token {} {} more{}", priced ? "costs" : "takes", more(cost, least),
-                       priced ? "" : " GPU time");
+    return fmt::format("a {} {} {} more{}", request.requests.pooled ? "request" : "token",
+                       priced ? "costs" : "takes", more(cost, least), priced ? "" : " GPU time");
   }
-  if (!c.served && !is_advised(c.layout, request.cluster.on(request.devices[c.device])))
-    return "it has more pipeline stages than are advised";
   if (!c.served && request.gpus && c.gpus() < pick.gpus())
     return fmt::format("it leaves {} idle", plural(*request.gpus - c.gpus(), "GPU"));
   return c.layout.pp > pick.layout.pp
              ? "its gain is too small for a pipeline, whose times no measurement backs"
              : "it is no better";
+}
+
+// The limit that breaks first, or else the time for each token, if there is one.
+bool charts_first_token(const SizeRequest& request, const Candidate* lead) {
+  if (request.requests.pooled) return true;
+  return lead != nullptr && (charted_ms(*lead, false) == 0 ||
+                             (lead->served && contains(lead->served->breaks_first, "ttft")));
+}
+
+// For each device, those that no other beats in both cost and the time that is charted.
+std::vector<const Candidate*> charted_frontier(const Sizing& sizing, bool first_token) {
+  std::vector<const Candidate*> all;
+  for (const Candidate& c : sizing.frontier) all.push_back(&c);
+  std::ranges::stable_sort(all, {}, [&](const Candidate* c) {
+    return std::pair(c->device, charted_ms(*c, first_token));
+  });
+  std::vector<const Candidate*> kept;
+  for (const Candidate* c : all) {
+    if (kept.empty() || kept.back()->device != c->device ||
+        charted_cost(sizing.request, *c) < charted_cost(sizing.request, *kept.back()))
+      kept.push_back(c);
+  }
+  return kept;
 }
 
 }  // namespace
@@ -154,17 +188,21 @@ Section question_section(const Sizing& sizing) {
   if (traffic.prefix_tokens)
     table.rows.push_back({"Shared prefix", plural(traffic.prefix_tokens, "token")});
   if (traffic.turns > 1) table.rows.push_back({"Turns of a chat", format_exact(traffic.turns)});
+  if (request.requests.load == Load::Static)
+    table.rows.push_back({"Batches", "static: the requests of one start and end together"});
+  for (std::string& line : extras_lines(request.extras))
+    table.rows.push_back({"Assumed", std::move(line)});
   table.rows.push_back({"Limits", limits_text(request)});
   std::vector<std::string> offers;
   for (std::size_t d = 0; d < request.devices.size(); ++d) {
     offers.push_back(
-        fmt::format("{}{} with {}{}", request.gpus ? fmt::format("up to {} x ", *request.gpus) : "",
+        fmt::format("{}{} with {}{}", request.gpus ? fmt::format("{} x ", *request.gpus) : "",
                     request.devices[d].title, request.engine_on(d).name,
                     request.prices_per_hour.empty()
                         ? ""
                         : fmt::format(", at {:g} an hour each", request.prices_per_hour[d])));
   }
-  table.rows.push_back({"GPUs", join(offers, "; ")});
+  table.rows.push_back({request.gpus ? "GPUs, as given" : "GPUs", join(offers, "; ")});
   if (request.prices_per_hour.empty())
     table.rows.push_back(
         {"Prices", "none given, so GPUs are counted; --price-per-hour adds costs"});
@@ -179,13 +217,14 @@ std::string summary_line(const Sizing& sizing) {
                             : pick.ttft_range.high > request.max_ttft_ms.value_or(HUGE_VAL) ||
                                   pick.tpot_range.high > request.max_tpot_ms.value_or(HUGE_VAL);
   return fmt::format(
-      "It takes {}{}.{}", plural(pick.gpus(), "GPU"),
-      pick.cost_per_hour ? fmt::format(", and costs {} an hour or {} a month", hourly_cost(pick),
+      "It uses {}, with {}.{}{}", plural(pick.gpus(), "GPU"), types_text(pick.types),
+      pick.cost_per_hour ? fmt::format(" It costs {} an hour, or {} a month.", hourly_cost(pick),
                                        monthly_cost(pick))
                          : "",
-      may_miss ? " If the GPUs are at the slow end of the prediction's range, it falls short, so "
-                 "measure before you commit."
-               : "");
+      may_miss
+          ? " At the slow end of the prediction's range it falls short as it is set up here, so "
+            "measure before you commit."
+          : "");
 }
 
 Section decision_section(const Sizing& sizing) {
@@ -197,26 +236,31 @@ Section decision_section(const Sizing& sizing) {
   add_fleet_rows(table, sizing);
   if (const auto& paid = pick.cost_per_million_tokens) {
     // At full load, a request that takes longer costs as much more.
-    const auto at = [&](double ms) { return format_number(*paid * ms / pick.latency.total_ms); };
-    table.rows.push_back({fmt::format("Cost of a million {}", priced_unit(request)),
-                          format_number(*paid),
-                          pick.served || request.requests_per_s
-                              ? ""
-                              : range_text(at(pick.total_range.low), at(pick.total_range.high)),
-                          ""});
-  }
-  const auto add_time = [&](const std::string& name, double ms, std::optional<Range> range,
-                            std::optional<double> limit) {
+    const bool pooled = request.requests.pooled;
+    const Range& range = pooled ? pick.ttft_range : pick.total_range;
+    const auto at = [&](double ms) {
+      return format_number(*paid * ms / (pooled ? pick.latency.ttft_ms : pick.latency.total_ms));
+    };
     table.rows.push_back(
-        {name, format_time(ms),
-         range ? range_text(format_time(range->low), format_time(range->high)) : "",
-         limit ? format_time(*limit) : ""});
-  };
+        {fmt::format("Cost of a million {}", priced_unit(request)), format_number(*paid),
+         pick.served || request.requests_per_s ? "" : range_text(at(range.low), at(range.high)),
+         ""});
+  }
+  if (pick.served && pick.served->headroom)
+    table.rows.push_back({"Room for more traffic",
+                          fmt::format("{:.0f}%", 100 * (*pick.served->headroom - 1)), "", ""});
   const auto add_times = [&](const std::string& name, bool first_token, const Range& range,
                              std::optional<double> mean_limit, std::optional<double> tail_limit) {
-    add_time(name + ", mean", first_token ? pick.latency.ttft_ms : pick.latency.tpot_ms, range,
-             mean_limit);
-    if (pick.served) add_time(name + ", p99", charted_ms(pick, first_token), {}, tail_limit);
+    table.rows.push_back({name + ", mean",
+                          format_time(first_token ? pick.latency.ttft_ms : pick.latency.tpot_ms),
+                          range_text(format_time(range.low), format_time(range.high)),
+                          mean_limit ? format_time(*mean_limit) : ""});
+    if (!sizing.confidence) return;
+    const auto& slow = sizing.confidence->slow_p99_ms;
+    table.rows.push_back({name + ", p99", format_time(charted_ms(pick, first_token)),
+                          slow ? "up to " + format_time(first_token ? slow->first : slow->second)
+                               : "may not keep up",
+                          tail_limit ? format_time(*tail_limit) : ""});
   };
   add_times(request.requests.pooled ? "Each request" : "First token (TTFT)", true, pick.ttft_range,
             request.max_ttft_ms, request.tails.max_p99_ttft_ms);
@@ -240,8 +284,7 @@ Section cost_figure(const Sizing& sizing) {
   const Candidate* lead = sizing.feasible  ? sizing.candidates.data()
                           : sizing.closest ? &*sizing.closest
                                            : nullptr;
-  const bool first_token =
-      request.requests.pooled || (lead != nullptr && charted_ms(*lead, false) == 0);
+  const bool first_token = charts_first_token(request, lead);
   const TailLimits& tails = request.tails;
   const auto limit = simulated ? (first_token ? tails.max_p99_ttft_ms : tails.max_p99_tpot_ms)
                                : (first_token ? request.max_ttft_ms : request.max_tpot_ms);
@@ -250,19 +293,22 @@ Section cost_figure(const Sizing& sizing) {
       .x_title = fmt::format("{}, {} (ms)",
                              first_token ? "Time to the first token" : "Time per output token",
                              simulated ? "p99" : "mean"),
-      .y_title = simulated
-                     ? (priced ? "Cost of an hour" : "GPUs")
-                     : fmt::format("{} a million {}", priced ? "Cost of" : "GPU-hours for", unit),
+      .y_title = simulated ? (priced ? "Cost of an hour" : "GPUs")
+                           : fmt::format("{} a million {}, at full load",
+                                         priced ? "Cost of" : "GPU-hours for", unit),
       .x_limit = limit.value_or(0)};
   const auto add = [&](const Candidate& c, const std::string& series, bool labelled,
                        double radius) {
-    const std::string name = c.served ? fmt::format("{} x {}", c.gpus(), line_name(sizing, c))
-                                      : fmt::format("{}, batch {}", layout_cell(c), c.batch);
+    const std::string name =
+        c.served ? gpus_text(sizing, c) + (c.precision.empty() ? "" : ", " + c.precision)
+                 : fmt::format("{}, batch {}", layout_cell(c), c.batch);
     chart.points.push_back(
         {charted_ms(c, first_token), charted_cost(request, c), series,
          fmt::format("{}{}: TTFT {}, TPOT {}", name, c.served ? " as " + layout_cell(c) : "",
                      format_time(charted_ms(c, true)), format_time(charted_ms(c, false))),
-         labelled ? name : "", radius, !c.meets_limits, point_command(sizing, c)});
+         labelled && std::ranges::count(chart.points, name, &Scatter::Point::label) == 0 ? name
+                                                                                         : "",
+         radius, !c.meets_limits, point_command(sizing, c)});
   };
   if (lead != nullptr) {
     add(*lead, sizing.feasible ? "the pick" : "the closest", true, 8);
@@ -271,9 +317,11 @@ Section cost_figure(const Sizing& sizing) {
   }
   for (const Candidate& c : sizing.candidates) {
     if (&c != lead && c.fits && c.tokens_per_s > 0)
-      add(c, request.devices[c.device].title, chart.points.size() < 8, 5.5);
+      add(c, request.devices[c.device].title, simulated || chart.points.size() < 8, 5.5);
   }
-  for (const Candidate& c : simulated ? std::span<const Candidate>() : sizing.frontier) {
+  for (const Candidate* point :
+       simulated ? std::vector<const Candidate*>() : charted_frontier(sizing, first_token)) {
+    const Candidate& c = *point;
     const std::string& title = request.devices[c.device].title;
     add(c, title, false, 4);
     if (chart.lines.empty() || chart.lines.back().series != title)
@@ -301,18 +349,37 @@ Section cost_figure(const Sizing& sizing) {
 Section explained(Section table, const Sizing& sizing, const std::vector<const Candidate*>& rows,
                   std::string_view ranked_by) {
   if (rows.empty()) return table;
+  constexpr std::ptrdiff_t after_layout = 3;
+  // What decides goes first, where a narrow screen shows it.
+  const auto add_column = [&](Column column, const auto& cell_of) {
+    table.columns.insert(table.columns.begin() + after_layout, std::move(column));
+    for (std::size_t i = 0; i < rows.size(); ++i)
+      table.rows[i].insert(table.rows[i].begin() + after_layout, cell_of(*rows[i]));
+  };
+  add_column({"Why it lost"}, [&](const Candidate& c) { return why_it_lost(sizing, c); });
+  if (!sizing.request.prices_per_hour.empty()) {
+    add_column({"A month", true}, monthly_cost);
+    add_column({"An hour", true}, hourly_cost);
+  }
   const auto key = std::ranges::find_if(
       table.columns, [&](const Column& column) { return column.title.ends_with(ranked_by); });
   const bool falls = ranked_by == "total" || ranked_by == "Per GPU";
   key->order = falls ? Column::Order::Falling : Column::Order::Rising;
+  const bool has_pipeline =
+      std::ranges::any_of(rows, [](const Candidate* c) { return !c->served && c->layout.pp > 1; });
   table.lines.insert(
       table.lines.begin(),
-      fmt::format("Ranked by the column '{}', {} first, unless a row says otherwise.", key->title,
-                  falls ? "most" : "least"));
-  constexpr std::ptrdiff_t after_layout = 3;
-  table.columns.insert(table.columns.begin() + after_layout, {"Why it lost"});
-  for (std::size_t i = 0; i < rows.size(); ++i)
-    table.rows[i].insert(table.rows[i].begin() + after_layout, why_it_lost(sizing, *rows[i]));
+      fmt::format("Ranked by the column '{}', {} first, unless a row says otherwise.{}", key->title,
+                  falls ? "most" : "least",
+                  has_pipeline
+                      ? " A pipeline (PP) has to gain a tenth for each doubling of its stages."
+                      : ""));
+  const auto place = key - table.columns.begin();
+  if (place > after_layout) {
+    std::rotate(table.columns.begin() + after_layout, key, key + 1);
+    for (auto& row : table.rows)
+      std::rotate(row.begin() + after_layout, row.begin() + place, row.begin() + place + 1);
+  }
   return table;
 }
 

@@ -14,8 +14,8 @@ std::string summary_line(const Sizing& sizing);
 Section decision_section(const Sizing& sizing);
 /// Cost against latency: of the candidates and, at full load, along the frontier.
 Section cost_figure(const Sizing& sizing);
-/// A table of those candidates, with why each lost, and with the column marked whose title ends in
-/// `ranked_by`.
+/// A table of those candidates, with their costs and why each lost, and with the column marked
+/// whose title ends in `ranked_by`.
 Section explained(Section table, const Sizing& sizing, const std::vector<const Candidate*>& rows,
                   std::string_view ranked_by);
 /// One row for each device and reason.

@@ -52,15 +52,17 @@ std::string break_even_line(const Candidate& pick, double requests_per_s) {
 
 }  // namespace
 
-std::string deployment_name(const Sizing& sizing, const Candidate& c) {
+std::string gpus_text(const Sizing& sizing, const Candidate& c) {
   const std::vector<Device>& devices = sizing.request.devices;
-  const bool mixed = c.prefill && c.prefill->device != c.device;
-  return fmt::format("{}{} x {} {} {}{}{}",
-                     mixed ? fmt::format("{} x {} and ", c.prefill->layout.gpus(),
-                                         devices[c.prefill->device].title)
-                           : "",
-                     mixed ? c.layout.gpus() : c.gpus(), devices[c.device].title,
-                     c.layout.split ? "with" : "as", c.prefill ? "separate pools" : layout_cell(c),
+  if (!c.prefill || c.prefill->device == c.device)
+    return fmt::format("{} x {}", c.gpus(), devices[c.device].title);
+  return fmt::format("{} x {} and {} x {}", c.prefill->layout.gpus(),
+                     devices[c.prefill->device].title, c.layout.gpus(), devices[c.device].title);
+}
+
+std::string deployment_name(const Sizing& sizing, const Candidate& c) {
+  return fmt::format("{} {} {}{}{}", gpus_text(sizing, c), c.layout.split ? "with" : "as",
+                     c.prefill ? "separate pools" : layout_cell(c),
                      c.precision.empty() ? "" : " in " + c.precision,
                      c.model == sizing.candidates.at(0).model ? "" : " for " + c.model);
 }

@@ -6,6 +6,8 @@
 
 namespace ridgeline {
 
+/// As in "1 x H200 SXM and 2 x H100 SXM".
+std::string gpus_text(const Sizing& sizing, const Candidate& candidate);
 /// As in "8 x H100 SXM as TP 8 in fp8".
 std::string deployment_name(const Sizing& sizing, const Candidate& candidate);
 /// For a table: its device, with its model and precision where those are compared.

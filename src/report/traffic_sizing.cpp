@@ -4,6 +4,7 @@
 
 #include "ridgeline/core/format.hpp"
 #include "ridgeline/core/units.hpp"
+#include "ridgeline/report/simulation.hpp"
 #include "ridgeline/report/sizing_page.hpp"
 #include "ridgeline/report/sizing_words.hpp"
 
@@ -33,6 +34,22 @@ std::string headroom_line(const SizeRequest& request, const Served& served, doub
                      headroom,
                      served.breaks_first == "capacity" ? "its queue grows without end"
                                                        : served.breaks_first + " breaks");
+}
+
+// It may be the pick itself, under other limits on its scheduler.
+std::string dearer_line(const Sizing& sizing, const Candidate& dearer) {
+  const Candidate& pick = sizing.candidates[0];
+  if (std::tie(dearer.device, dearer.layout, dearer.prefill) ==
+      std::tie(pick.device, pick.layout, pick.prefill)) {
+    return fmt::format(
+        "The same GPUs would hold there with --max-sequences {} and --max-batch-tokens {}, but "
+        "requests may then wait longer for their first token.",
+        served_by(dearer).max_sequences, served_by(dearer).max_batch_tokens);
+  }
+  return fmt::format("{} would hold at the slow end{}.", deployment_name(sizing, dearer),
+                     dearer.cost_per_hour
+                         ? fmt::format(", for {} an hour", format_number(*dearer.cost_per_hour))
+                         : "");
 }
 
 }  // namespace
@@ -78,8 +95,8 @@ Section traffic_pick(const Sizing& sizing) {
 }
 
 Section traffic_candidates(const Sizing& sizing, bool brief) {
-  const std::size_t most = brief ? 4 : 40;
   if (sizing.candidates.size() < 2) return {};
+  const std::size_t most = brief ? 4 : 40;
   const bool priced = !sizing.request.prices_per_hour.empty();
   Section table{.title = "The pick and the runners-up",
                 .columns = {{"Device"},
@@ -89,8 +106,8 @@ Section traffic_candidates(const Sizing& sizing, bool brief) {
                             {"p99 TTFT", true},
                             {"p99 TPOT", true},
                             {"Headroom", true}}};
-  if (priced) table.columns.insert(table.columns.end(), {{"An hour", true}, {"Per million", true}});
-  if (priced && !brief) table.columns.insert(table.columns.end() - 1, {"A month", true});
+  if (priced && brief) table.columns.push_back({"An hour", true});
+  if (priced) table.columns.push_back({"Per million", true});
   std::vector<std::string> shown;
   std::vector<const Candidate*> rows;
   for (const Candidate& c : sizing.candidates) {
@@ -100,15 +117,12 @@ Section traffic_candidates(const Sizing& sizing, bool brief) {
     rows.push_back(&c);
     const Served& served = served_by(c);
     const std::string mark = served.run.p99_is_firm ? "" : "~";
-    table.rows.push_back(
-        {name, format_exact(c.gpus()), layout_cell(c), format_exact(served.max_batch_tokens),
-         mark + format_time(served.run.ttft_ms.p99), mark + format_time(served.run.tpot_ms.p99),
-         served.headroom ? fmt::format("{:.2f}x", *served.headroom) : "-"});
-    if (priced)
-      table.rows.back().insert(table.rows.back().end(),
-                               {format_number(c.cost_per_hour.value_or(0)),
-                                format_number(c.cost_per_million_tokens.value_or(0))});
-    if (priced && !brief) table.rows.back().insert(table.rows.back().end() - 1, monthly_cost(c));
+    std::vector<std::string>& row = table.rows.emplace_back(std::vector{
+        name, format_exact(c.gpus()), layout_cell(c), format_exact(served.max_batch_tokens),
+        mark + format_time(served.run.ttft_ms.p99), mark + format_time(served.run.tpot_ms.p99),
+        served.headroom ? fmt::format("{:.2f}x", *served.headroom) : "-"});
+    if (priced && brief) row.push_back(format_number(c.cost_per_hour.value_or(0)));
+    if (priced) row.push_back(format_number(c.cost_per_million_tokens.value_or(0)));
   }
   table = with_legend(std::move(table), sizing.request);
   return brief ? table : explained(table, sizing, rows, priced ? "An hour" : "GPUs");
@@ -125,19 +139,19 @@ Section confidence_section(const Sizing& sizing, const Confidence& confidence) {
     section.lines.push_back(fmt::format("The runner-up, {}, is {}within that error.",
                                         deployment_name(sizing, sizing.candidates[1]),
                                         confidence.runner_up_is_within_error ? "" : "not "));
-  if (const auto& dearer = confidence.dearer)
-    section.lines.push_back(
-        fmt::format("{} would hold at the slow end{}.", deployment_name(sizing, *dearer),
-                    dearer->cost_per_hour
-                        ? fmt::format(", for {} an hour", format_number(*dearer->cost_per_hour))
-                        : ""));
+  if (confidence.dearer) section.lines.push_back(dearer_line(sizing, *confidence.dearer));
   if (confidence.cheaper)
     section.lines.push_back(fmt::format("{} costs less, and would do at the fast end.",
                                         deployment_name(sizing, *confidence.cheaper)));
   return section;
 }
 
-Section benchmark_section(const Confidence& confidence) {
+Section benchmark_section(const Sizing& sizing, const Confidence& confidence) {
+  if (confidence.benchmark.empty() && sizing.candidates[0].prefill &&
+      extras_lines(sizing.request.extras).empty())
+    return {.title = "To settle it",
+            .lines = {"Size with --pools together, and run and fit the benchmark that it prints. "
+                      "What is fitted then applies to separate pools too."}};
   if (confidence.benchmark.empty()) return {};
   Section section{.title = "To settle it, measure one replica of the pick", .verbatim = true};
   if (confidence.pick_holds && confidence.cheaper) {
@@ -147,8 +161,6 @@ Section benchmark_section(const Confidence& confidence) {
   }
   section.lines.insert(section.lines.end(), confidence.benchmark.begin(),
                        confidence.benchmark.end());
-  section.lines.emplace_back(
-      "# Then give result.json to 'ridgeline fit', and size with --coefficients.");
   return section;
 }
 

@@ -10,6 +10,6 @@ Section traffic_pick(const Sizing& sizing);
 /// The `brief` one is for a terminal.
 Section traffic_candidates(const Sizing& sizing, bool brief);
 Section confidence_section(const Sizing& sizing, const Confidence& confidence);
-Section benchmark_section(const Confidence& confidence);
+Section benchmark_section(const Sizing& sizing, const Confidence& confidence);
 
 }  // namespace ridgeline

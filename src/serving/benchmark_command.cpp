@@ -115,6 +115,24 @@ std::vector<std::string> benchmark_lines(const SizeRequest& request, const Traff
               fmt::format("--num-prompts {}", requests), "--ignore-eos",
               "--percentile-metrics ttft,tpot,itl,e2el",
               "--save-result --save-detailed --result-filename result.json"});
+  const Layout& layout = candidate.layout;
+  const auto degree = [](const char* flag, Count value) {
+    return value > 1 ? fmt::format("{} {}", flag, value) : "";
+  };
+  lines.push_back(
+      fmt::format("# Then fit it{}, and size again on that GPU with --coefficients.",
+                  request.checkpoint.stored ? ", with its --weight-dtype and --kv-dtype" : ""));
+  append_command(
+      lines, {"ridgeline fit result.json", "--model " + (named ? shell_quoted(model) : "MODEL"),
+              "--device " + shell_quoted(request.devices[candidate.device].name),
+              "--engine " + request.engine_on(candidate.device).name,
+              fmt::format("--tp {}", layout.tp), degree("--pp", layout.pp),
+              degree("--ep", layout.ep), degree("--attention-dp", layout.attention_dp),
+              candidate.served
+                  ? fmt::format("--max-batch-tokens {} --max-sequences {}",
+                                candidate.served->max_batch_tokens, candidate.served->max_sequences)
+                  : "",
+              "-o coefficients.json"});
   return lines;
 }
 

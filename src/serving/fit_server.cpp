@@ -112,8 +112,11 @@ void check_reruns(const std::vector<Rerun>& reruns, const StepOverheads& overhea
                                        contains(name, "ttft") ? "TTFT" : "TPOT"));
     });
   }
-  const double miss =
+  double miss =
       spread_of(own[own.contains("simulated_tpot") ? "simulated_tpot" : "simulated_ttft"]).median;
+  // Near capacity a TTFT is hard to match, but not by so much: that server would be overloaded.
+  if (own.contains("simulated_ttft") && spread_of(own["simulated_ttft"]).median > 9)
+    miss = spread_of(own["simulated_ttft"]).median;
   const Scenario& scenario = reruns[0].scenario();
   if (miss > 0.3)
     throw Error(fmt::format("no overheads of {} give these times on {} with {}: the best fit "

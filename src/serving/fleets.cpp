@@ -117,7 +117,9 @@ void FleetSearch::consider(OfferLine& line, const Layout& layout) {
 
 void FleetSearch::add(Fleet fleet) {
   OfferLine& line = *fleet.offer->line;
-  line.least_cost = std::min(line.least_cost, fleet.cost());
+  // Pools on two kinds of GPU stand for neither.
+  if (fleet.offer->reading == nullptr || fleet.offer->reading == &line)
+    line.least_cost = std::min(line.least_cost, fleet.cost());
   const auto place = std::ranges::upper_bound(fleets_, fleet.cost(), {}, &Fleet::cost);
   fleets_.insert(place, std::move(fleet));
 }

@@ -111,6 +111,10 @@ class Manifests {
           "# A Service does not route by load or by prefix, as was sized. Put such a router in its "
           "place.\n";
     text_ += "# Add a node selector, a volume for the weights, a Hub token, and RDMA devices.\n";
+    text_ +=
+        "# The model's name has to be a Hub id, or its path in the pod. A model that brings its "
+        "own "
+        "code\n# needs --trust-remote-code, and the image has to hold any router that is named.\n";
   }
 
   // Workers of one node are the pods of one set. A worker of several has a set to itself.

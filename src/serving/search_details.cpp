@@ -177,6 +177,7 @@ void LayoutSearch::add_details(Candidate& candidate, const LayoutSearch* reading
   const Requests& requests = request_.requests;
   const MemoryModel memory = memory_of(layout, requests);
   candidate.model = graph_.info.name;
+  candidate.types = types_of(graph_);
   candidate.memory = memory.at(candidate.batch);
   candidate.largest_batch = memory.largest_batch();
   candidate.longest_context = memory.longest_context();

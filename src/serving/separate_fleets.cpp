@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <iterator>
+#include <map>
 
 namespace ridgeline {
 namespace {
@@ -17,6 +18,23 @@ Count change_of(Count workers) { return max(workers / 10, 1); }
 
 }  // namespace
 
+double SeparateFleets::listed_cost(const OfferLine& line) const {
+  return std::min(line.least_cost, search_.bound_on(line));
+}
+
+// Each device's best is listed beside the pick, so its pools are tried too.
+void SeparateFleets::add_each_lines_best(std::span<const Proposal> all) {
+  std::map<const OfferLine*, std::size_t> tries;
+  for (const Proposal& proposal : all) {
+    const double bound = listed_cost(*proposal.decoding) / same_cost;
+    if (proposal.reading != proposal.decoding || proposal.cost > bound ||
+        ++tries[proposal.decoding] > simulated_proposals)
+      continue;
+    std::optional<Fleet> fleet = settle(proposal, bound);
+    if (fleet && fleet->cost() <= bound) search_.add(std::move(*fleet));
+  }
+}
+
 // The two pools may be on different devices, if one engine runs on both and prices compare them.
 std::vector<SeparateFleets::Proposal> SeparateFleets::proposals(double bound) {
   std::vector<Proposal> all;
@@ -29,8 +47,9 @@ std::vector<SeparateFleets::Proposal> SeparateFleets::proposals(double bound) {
       if (&reading != &decoding && !mixes) continue;
       const double cheaper =
           std::min(request_.price_on(reading.device), request_.price_on(decoding.device));
+      const double most = &reading == &decoding ? std::max(bound, listed_cost(decoding)) : bound;
       const PoolsSearch pools(reading.search, decoding.search,
-                              request_.gpus.value_or(whole_replicas(2 * bound / cheaper)));
+                              request_.gpus.value_or(whole_replicas(2 * most / cheaper)));
       std::vector<Candidate> found = pools.for_load(traffic_.requests_per_s, traffic_.concurrency);
       if (request_.gpus) std::ranges::copy(pools.with(*request_.gpus), std::back_inserter(found));
       for (const Candidate& c : found) {
@@ -44,7 +63,7 @@ std::vector<SeparateFleets::Proposal> SeparateFleets::proposals(double bound) {
   const auto fullest =
       std::ranges::max_element(all, {}, [](const Proposal& p) { return p.candidate.tokens_per_s; });
   if (request_.gpus && !all.empty()) std::rotate(all.begin(), fullest, fullest + 1);
-  all.resize(std::min(all.size(), simulated_proposals + (request_.gpus ? 1 : 0)));
+  if (request_.gpus) all.resize(std::min(all.size(), simulated_proposals + 1));
   return all;
 }
 
@@ -154,7 +173,7 @@ void SeparateFleets::run() {
   }
   if (request_.gpus) return;
   std::optional<Fleet> best;
-  for (const Proposal& proposal : all) {
+  for (const Proposal& proposal : std::span(all).first(std::min(all.size(), simulated_proposals))) {
     const double bound =
         std::min(dearest_simulated * together, best ? best->cost() / same_cost : HUGE_VAL);
     if (proposal.cost > bound) continue;
@@ -169,6 +188,13 @@ void SeparateFleets::run() {
       sizing_.separation->gain = together / cost;
   }
   if (pays) search_.add(std::move(*best));
+  if (offers_.lines().size() == 1) return;
+  add_each_lines_best(all);
+  if (const auto& fleets = search_.fleets();
+      sizing_.separation && !fleets.empty() && fleets[0].offer->prefill) {
+    sizing_.separation = {true};
+    if (std::isfinite(together)) sizing_.separation->gain = together / fleets[0].cost();
+  }
 }
 
 }  // namespace ridgeline

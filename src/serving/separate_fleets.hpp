@@ -20,6 +20,7 @@ class SeparateFleets {
         search_(search) {}
 
   /// Compares the best with what the search has found, and adds it to that if it is better.
+  /// Likewise for each device and precision.
   void run();
 
  private:
@@ -31,6 +32,9 @@ class SeparateFleets {
   };
 
   std::vector<Proposal> proposals(double bound);
+  /// What pools of this line have to beat to be listed.
+  double listed_cost(const OfferLine& line) const;
+  void add_each_lines_best(std::span<const Proposal> all);
   std::optional<Fleet> settle(const Proposal& proposal, double bound);
 
   Sizing& sizing_;

@@ -262,11 +262,6 @@ void add_device_warnings(Sizing& sizing, const Graph& graph, std::size_t index) 
         fmt::format("--coefficients sets the overheads of {} for every device, and does not say "
                     "whether they were measured on {}; fit again to keep devices apart",
                     engine.title, device.title));
-  } else if (!fitted.empty()) {
-    sizing.warnings.push_back(
-        fmt::format("--coefficients has no serving times of {} on {}, so the shipped overheads "
-                    "are used",
-                    engine.title, device.title));
   }
 }
 

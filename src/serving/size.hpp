@@ -176,6 +176,7 @@ struct Candidate {
   LaunchPlan launch_plan = {};
   std::string model = {};
   std::string precision = {};  ///< Where several are compared.
+  ServedTypes types = {};
   /// The load from which it costs less than the provider's tokens.
   std::optional<double> break_even_requests_per_s = std::nullopt;
   std::optional<Served> served = std::nullopt;
@@ -217,6 +218,8 @@ struct Confidence {
   std::vector<std::string> benchmark = {};
   /// If the pick does not hold: the cheapest of its kind that does at the slow end.
   std::optional<Candidate> dearer = std::nullopt;
+  /// The pick's TTFT and TPOT at the slow end; none if its queue then grows without end.
+  std::optional<std::pair<double, double>> slow_p99_ms = std::nullopt;
 };
 
 struct Rejection {

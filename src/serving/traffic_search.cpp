@@ -182,9 +182,11 @@ std::optional<Candidate> TrafficSearch::cheapest_if_slower(const Fleet& pick, do
   const std::vector<Fleet>& fleets = slowed.find_fleets();
   if (fleets.empty()) return std::nullopt;
   const Fleet& fleet = fleets[0];
+  Trials as_asked(request_, trials_, 1);  // These remember the pool, which does not outlive them.
   Candidate found =
-      point_of(fleet, search_.tried(*fleet.pool, fleet.replicas, {}, /*to_the_end=*/true), 1);
-  fleet.offer->line->search.add_details(found);
+      point_of(fleet, as_asked.run(*fleet.pool, fleet.replicas, {}, /*to_the_end=*/true), 1);
+  const OfferLine* reading = fleet.offer->reading;
+  fleet.offer->line->search.add_details(found, reading != nullptr ? &reading->search : nullptr);
   return found;
 }
 
@@ -192,14 +194,21 @@ void TrafficSearch::add_confidence(const Fleet& pick) {
   Confidence& confidence = sizing_.confidence.emplace();
   confidence.step_error = pick.offer->line->search.step_error(pick.offer->layout);
   const double slower = confidence.step_error.high;
-  confidence.pick_holds =
-      search_.tried(*pick.pool, pick.replicas, {.slowdown = slower}).broken.empty();
+  const Trial slow =
+      search_.tried(*pick.pool, pick.replicas, {.slowdown = slower}, /*to_the_end=*/true);
+  confidence.pick_holds = slow.broken.empty();
+  if (!slow.run.overloaded)
+    confidence.slow_p99_ms = {slower * slow.run.ttft_ms.p99, slower * slow.run.tpot_ms.p99};
+  if (!confidence.pick_holds) confidence.dearer = cheapest_if_slower(pick, slower);
   const Candidate& best = sizing_.candidates[0];
   if (sizing_.candidates.size() > 1) {
     const Candidate& next = sizing_.candidates[1];
     const bool costs_the_same = outlay_of(next) <= same_cost * outlay_of(best);
     confidence.runner_up_is_within_error =
-        costs_the_same ? next.tokens_per_s * slower >= best.tokens_per_s : !confidence.pick_holds;
+        costs_the_same ? next.tokens_per_s * slower >= best.tokens_per_s
+                       : !confidence.pick_holds &&
+                             (!confidence.dearer ||
+                              outlay_of(next) <= same_cost * outlay_of(*confidence.dearer));
   }
   const OfferLine* measured = pick.offer->line;
   if (const std::optional<Fleet> cheaper = cheaper_within_error(pick.cost())) {
@@ -235,7 +244,7 @@ void TrafficSearch::add_doubts() {
   for (const OfferLine& line : offers_.lines()) {
     if (line.least_cost <= search_.bound_on(line)) continue;
     sizing_.notes.push_back(fmt::format(
-        "No layout on {}{} does, at up to {:g} times the cost.",
+        "No layout on {}{} serves this within the limits, at up to {:g} times the cost.",
         request_.devices[line.device].title,
         (line.variant.graph->info.name == pick.model ? ""
                                                      : " for " + line.variant.graph->info.name) +
@@ -312,8 +321,6 @@ void TrafficSearch::run() {
   }
   sizing_.feasible = true;
   add_confidence(*entries[0].fleet);
-  if (Confidence& confidence = *sizing_.confidence; !confidence.pick_holds)
-    confidence.dearer = cheapest_if_slower(*entries[0].fleet, confidence.step_error.high);
   add_doubts();
 }
 

@@ -83,6 +83,16 @@ def test_a_family_with_code_of_its_own_is_in_the_build(start, agrees, tmp_path):
     agrees(page, tmp_path)
 
 
+def test_the_step_follows_the_kind_of_model(start, agrees):
+    page = start()
+    trace = ROOT / "tests/trace/tiny_llama.trace.json"
+    drop(page, trace)
+    assert "--cached-tokens" not in settled(page)
+    agrees(page, trace.parent)
+    page.locator("[name=model]").select_option(label="qwen3-32b")
+    assert settled(page).endswith("--cached-tokens 2k --batch-size 1")
+
+
 def test_the_sliders_ask_and_the_address_holds_the_question(start, visit, agrees):
     page = start()
     for name, step in (("Context, in tokens", "6"), ("Users at a time", "4")):

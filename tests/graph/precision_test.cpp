@@ -60,7 +60,7 @@ TEST(Precision, WeightsThatStayAreReported) {
   net.output(
       net.op("LSTM", {x, net.weight({1, 32, 8}), net.weight({1, 32, 8})}, {{"hidden_size", 8}}));
   EXPECT_THAT(net.analysis({.weight_dtype = "int8"}).model.warnings,
-              ElementsAre(HasSubstr("leaves 2.00 KiB")));
+              ElementsAre(HasSubstr("leaves 2.00 KiB"), HasSubstr("the arithmetic stays in fp32")));
 }
 
 TEST(Precision, APartBlockHasAWholeScale) {

@@ -104,8 +104,15 @@ def test_colours_follow_the_plan(show, cnn):
 
 def test_a_plan_of_another_model_is_refused(cnn, examples):
     plan = ridgeline.plan(costs=json.loads((examples / "costs.json").read_text()))
-    with pytest.raises(ridgeline.Error, match="the plan is not one of cnn"):
+    with pytest.raises(ridgeline.Error, match="the plan is not one of this step of cnn"):
         ridgeline.inspect(cnn, plan=plan)
+    with pytest.raises(ridgeline.Error, match=r"it is for image of \[4, 3, 16, 16\]"):
+        ridgeline.inspect(cnn, plan=ridgeline.plan(cnn, platform="agx-orin", batch_size=4))
+    llama = examples / "llama-3.1-8b.json"
+    plan = ridgeline.plan(llama, platform="agx-orin", cached_tokens=999)
+    assert ridgeline.inspect(llama, plan=plan, cached_tokens=999).phase == "decode"
+    with pytest.raises(ridgeline.Error, match="it is for a step of"):
+        ridgeline.inspect(llama, plan=plan)
 
 
 def test_any_of_5000_unlike_nodes_can_be_found(show, tmp_path):

@@ -118,7 +118,7 @@ def test_a_sizing_page_has_what_it_takes_to_decide(probe, command, examples):
     assert figures["Cost of a month (730 hours)"]["Expected"] == f"{730 * hourly[0]:,.0f}"
     reasons = [row["Why it lost"] for row in table_after(page, "The pick and the runners-up")]
     assert reasons[0] == "the pick"
-    assert reasons[-1] == f"it costs {hourly[-1] / hourly[0] - 1:.0%} more an hour"
+    assert reasons[-1] == f"it costs {hourly[-1] / hourly[0] - 1:.0%} more"
     assert page.locator("th[aria-sort=ascending]").text_content() == "An hour"
     assert page.locator("circle").count() == len(hourly)
 

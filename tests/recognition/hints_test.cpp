@@ -63,6 +63,14 @@ TEST(Hints, TheOrderFollowsTheStep) {
   EXPECT_THAT(first(32768), testing::HasSubstr("KV cache"));
 }
 
+TEST(Hints, NarrowArithmeticIsPricedBesideNarrowWeights) {
+  const Inspection found =
+      inspect(load_model(source_path("examples/llama-3.1-8b.json"), {.input_tokens = {512}}),
+              {.device = find_device("h100")});
+  EXPECT_GT(saved_by(found, "in fp8"), saved_by(found, "at 8 bits"));
+  EXPECT_GT(saved_by(found, "at 8 bits"), 0);
+}
+
 TEST(Hints, AFoldedShortcutSavesALaunchAndARoundTrip) {
   Network net;
   const auto x = net.fresh_input({1000, 8});
@@ -73,7 +81,7 @@ TEST(Hints, AFoldedShortcutSavesALaunchAndARoundTrip) {
                       .efficiency = {.compute = 1, .bandwidth = 1, .launch_us = 7}};
   // The product's 8,000 floats are neither written nor read: 64,000 bytes at 1 GB/s.
   EXPECT_NEAR(
-      saved_by(inspect(parse_model(net.model(), "test.onnx"), {.device = device}), "shortcut"),
+      saved_by(inspect(parse_model(net.model(), "test.onnx"), {.device = device}), "residual add"),
       0.064 + 0.007, 1e-9);
 }
 

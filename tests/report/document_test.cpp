@@ -15,6 +15,14 @@ Section awkward_section(const std::string& text) {
   return {.columns = {{"Name"}, {"N", true}}, .rows = {{text, "-1"}}};
 }
 
+TEST(Document, NamesThatDifferAreNotShortenedAlike) {
+  const std::string side(60, 'x');
+  const std::string text = to_text(
+      {{.columns = {{"Name"}, {"Other"}},
+        .rows = {{side + "1" + side.substr(30), side}, {side + "2" + side.substr(30), side}}}});
+  EXPECT_NE(text.find("x1x"), std::string::npos);
+}
+
 TEST(Document, AlignsByCharactersAndNotBytes) {
   EXPECT_EQ(to_text({awkward_section("ééééé")}), "Name    N\n---------\nééééé  -1\n");
 }

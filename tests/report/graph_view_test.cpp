@@ -51,6 +51,15 @@ TEST(GraphView, ASkipFromOneCopyKeepsThemApart) {
   EXPECT_THAT(view_of_network(net).repeats, IsEmpty());
 }
 
+TEST(GraphView, ABlockWithOtherEdgesStandsAlone) {
+  Network net;
+  const auto side = net.fresh_input({1, 4, 8, 8});
+  auto x = net.fresh_input({1, 4, 8, 8});
+  for (int i = 0; i < 4; ++i) x = net.op("Add", {net.conv(x, 4, 4), i == 0 ? side : x});
+  net.output(x);
+  EXPECT_THAT(view_of_network(net).repeats, ElementsAre(Repeat{4, 2, 3}));
+}
+
 TEST(GraphView, AConfigFoldsToOneLayer) {
   const GraphView view = view_of(inspect(load_model(source_path("examples/llama-3.1-8b.json"))));
   ASSERT_EQ(view.repeats.size(), 1);

@@ -123,6 +123,19 @@ TEST(FitServer, LearnsWhatAPromptsTokenCostsFromSingleRequests) {
   EXPECT_NEAR(run["tpot_ms"]["mean"].number(), 15, 0.75);
 }
 
+// One H100 takes about 60 ms a token at this load, but only with a queue that grows for minutes.
+TEST(FitServer, RefusesALayoutThatCouldNotHaveKeptUp) {
+  const Sandbox box;
+  const std::string result = box.write(
+      "result", R"({"completed": 2000, "duration": 51, "request_rate": 40, "mean_ttft_ms": 90,
+                    "total_input_tokens": 8000000, "total_output_tokens": 512000, "mean_tpot_ms": 60})");
+  const Outcome fit = run_program(
+      "ridgeline",
+      {"fit", result, "--model", source_path("examples/llama-3.1-8b.json"), "--device", "h100"});
+  EXPECT_EQ(fit.status, 1);
+  EXPECT_THAT(fit.err, testing::HasSubstr("the GPUs and the TP"));
+}
+
 TEST(FitServer, SizeGivesAClosedLoopBack) {
   const Json sizing = after_fitting(
       sglang_report, {"size", "--engine", "sglang", "--count", "1", "--tp", "1", "--batch-size",

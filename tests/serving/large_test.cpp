@@ -236,6 +236,28 @@ TEST(SeparatePools, APickForTrafficHoldsWhenItIsSimulated) {
               sizing.separation.value_or(Separation()).gain.value_or(0), 1e-9);
 }
 
+TEST(SeparatePools, EachDeviceIsListedWithWhatItNeedsAlone) {
+  const Graph graph = example_graph("llama-3.1-70b", {.weight_dtype = "fp8"});
+  const SizeRequest request{.devices = {find_device("b200"), find_device("h200")},
+                            .prices_per_hour = {2, 3},
+                            .traffic = {.prompt_tokens = TokenLengths{2000, 14'000},
+                                        .output_tokens = TokenLengths{20, 180},
+                                        .requests_per_s = 6},
+                            .tails = {5000, 25}};
+  SizeRequest alone = request;
+  alone.devices = {request.devices[1]};
+  alone.prices_per_hour = {3};
+  const Candidate needed = size(graph, alone).candidates.at(0);
+  ASSERT_TRUE(needed.prefill);
+  const Sizing both = size(graph, request);
+  const auto listed = std::ranges::find_if(both.candidates, [](const Candidate& c) {
+    return c.device == 1 && (!c.prefill || c.prefill->device == 1);
+  });
+  ASSERT_NE(listed, both.candidates.end());
+  EXPECT_EQ(both.candidates[0].device, 0);
+  EXPECT_EQ(listed->gpus(), needed.gpus());
+}
+
 TEST(SeparatePools, TheCountThatIsPickedIsFeasibleWhenItIsGiven) {
   SizeRequest request{.devices = {find_device("h200")},
                       .traffic = {.prompt_tokens = TokenLengths{1000, 6000},

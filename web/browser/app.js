@@ -42,6 +42,13 @@ function rememberSoon(now) {
   }, 200);
 }
 
+function questionOf(now) {
+  const dropped = core.files.map(file => file.name);
+  const isExample = Object.hasOwn(parts.examples, now.model);
+  const isHere = isExample || dropped.includes(now.model);
+  return {words: wordsOf(now, dropped), isExample, isHere};
+}
+
 function update() {
   const now = values();
   for (const each of fields) {
@@ -51,16 +58,14 @@ function update() {
     if (each.slider) each.slider.value = nearestStep(each);
   }
   rememberSoon(now);
-  const dropped = core.files.map(file => file.name);
-  const isExample = Object.hasOwn(parts.examples, now.model);
-  const words = wordsOf(now, dropped);
+  const {words, isExample, isHere} = questionOf(now);
   const finish = (answer, isLatest) => {
     document.querySelector("#command").textContent = shellLine(words);
     show(answer);
     result.setAttribute("aria-busy", !isLatest);
   };
   result.setAttribute("aria-busy", true);
-  const absent = !isExample && !dropped.includes(now.model) && {
+  const absent = !isHere && {
     error: `the question is about ${now.model}, which this page has not been given`,
     help: "drop that file in, or pick an example",
   };
@@ -90,8 +95,31 @@ function offer(select, value) {
   select.value = value;
 }
 
-async function useFiles(files) {
+// Models differ in the steps that they take, so the first of these that has an answer is asked.
+async function fitStepToModel() {
+  const usual = name => field(name).value || field(name).defaultValue;
+  const steps = [
+    {context: usual("context"), users: usual("users")},
+    {context: "", users: ""},
+    {context: "128", users: "", step: "prefill"},
+  ];
+  result.setAttribute("aria-busy", true);
+  let chosen = steps[0];
+  for (const step of /analyze|inspect/.test(field("ask").value) ? steps : []) {
+    const {words, isExample} = questionOf({...values(), ...step, ask: "analyze", more: ""});
+    const answer = await new Promise(resolve => core.ask({words, isExample}, resolve));
+    // With no step that works, the error that matters is that of the model as it is.
+    chosen = answer.error ? steps[1] : step;
+    if (!answer.error) break;
+  }
+  for (const [name, value] of Object.entries(chosen)) field(name).value = value;
+  update();
+}
+
+// `isAsked` if the address has already put a question about these files.
+async function useFiles(files, isAsked = false) {
   if (files.length === 0) return;
+  result.setAttribute("aria-busy", true);
   const name = mainFile(files.map(file => file.name));
   const isSmallConfig =
     files.length === 1 && /\.json$/i.test(name) && files[0].size <= longestSharedConfig;
@@ -99,17 +127,18 @@ async function useFiles(files) {
   sharedConfig =
     isSmallConfig ? String.fromCharCode(...new Uint8Array(await files[0].arrayBuffer())) : "";
   const model = field("model");
-  // An ONNX file has its own shapes, unless the address has already asked about this one.
-  if (/\.onnx$/i.test(name) && model.value !== name) {
-    field("context").value = field("users").value = "";
-    if (field("ask").value !== "inspect") field("ask").value = "analyze";
-  }
+  const keepsQuestion = isAsked || (model.value === name && core.files.length === 0);
   for (const option of [...model.options]) {
     if (!Object.hasOwn(parts.examples, option.value)) option.remove();
   }
   offer(model, name);
   core.useFiles(files);
-  update();
+  if (keepsQuestion) {
+    update();
+  } else {
+    if (/\.onnx$/i.test(name) && field("ask").value !== "inspect") field("ask").value = "analyze";
+    fitStepToModel();
+  }
 }
 
 function readAddress() {
@@ -121,7 +150,8 @@ function readAddress() {
   if (!field("ask").value) field("ask").value = "analyze";
   const name = field("model").value;
   if (asked.has("config") && !name.includes("/")) {
-    useFiles([new File([Uint8Array.from(asked.get("config"), each => each.charCodeAt(0))], name)]);
+    const bytes = Uint8Array.from(asked.get("config"), each => each.charCodeAt(0));
+    useFiles([new File([bytes], name)], true);
   } else {
     update();
   }
@@ -141,7 +171,10 @@ async function start() {
   for (const input of form.querySelectorAll("[data-steps]")) addSlider(input);
   const picker = form.querySelector("[type=file]");
   picker.onchange = () => useFiles([...picker.files]);
-  form.oninput = event => event.target !== picker && update();
+  form.oninput = ({target}) => {
+    if (target.name === "model" || target.name === "ask") fitStepToModel();
+    else if (target !== picker) update();
+  };
   form.onsubmit = document.ondragover = event => event.preventDefault();
   document.ondrop = event => {
     event.preventDefault();
