@@ -138,7 +138,8 @@ Device calibrate(Count threads, const BackendOptions& options, bool quick) {
   try {
     cache_folder("calibration");
     write_file(calibration_path(cpu), to_json(device));
-    device.notes.emplace_back("This is stored, and --device local uses it from now on.");
+    device.notes.emplace_back(
+        "This was stored for --device local on the machine that it measures.");
   } catch (const Error& error) {
     log(LogLevel::Warning, fmt::format("--device local will not have this: {}", error.what()));
   }

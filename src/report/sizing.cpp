@@ -5,6 +5,7 @@
 #include "ridgeline/core/format.hpp"
 #include "ridgeline/core/units.hpp"
 #include "ridgeline/report/choices.hpp"
+#include "ridgeline/report/sizing_chart.hpp"
 #include "ridgeline/report/sizing_page.hpp"
 #include "ridgeline/report/sizing_words.hpp"
 #include "ridgeline/report/traffic_sizing.hpp"

@@ -12,8 +12,6 @@ Section question_section(const Sizing& sizing);
 std::string summary_line(const Sizing& sizing);
 /// The pick's cost and latencies, each beside its range and its limit. Empty if there is no pick.
 Section decision_section(const Sizing& sizing);
-/// Cost against latency: of the candidates and, at full load, along the frontier.
-Section cost_figure(const Sizing& sizing);
 /// A table of those candidates, with their costs and why each lost, and with the column marked
 /// whose title ends in `ranked_by`.
 Section explained(Section table, const Sizing& sizing, const std::vector<const Candidate*>& rows,

@@ -116,6 +116,11 @@ std::string rejection_reason(const Rejection& rejection) {
          (rejection.nearest ? "; the nearest legal layout is " + describe(*rejection.nearest) : "");
 }
 
+double headline_ms(const Candidate& c, bool first_token) {
+  if (c.served) return first_token ? c.served->run.ttft_ms.p99 : c.served->run.tpot_ms.p99;
+  return first_token ? c.latency.ttft_ms : c.latency.tpot_ms;
+}
+
 std::string hourly_cost(const Candidate& c) {
   return fmt::format("{:.2f}", c.cost_per_hour.value_or(0));
 }

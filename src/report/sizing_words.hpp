@@ -18,6 +18,8 @@ std::string layout_cell(const Candidate& candidate);
 Section with_legend(Section table, const SizeRequest& request);
 /// Why a layout was ruled out, with the nearest that is legal if it is not.
 std::string rejection_reason(const Rejection& rejection);
+/// Its TTFT or its TPOT: the p99 with traffic, and otherwise the mean.
+double headline_ms(const Candidate& candidate, bool first_token);
 std::string hourly_cost(const Candidate& candidate);
 std::string monthly_cost(const Candidate& candidate);
 /// What a cost per million is of.

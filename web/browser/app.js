@@ -97,10 +97,13 @@ function offer(select, value) {
 
 // Models differ in the steps that they take, so the first of these that has an answer is asked.
 async function fitStepToModel() {
+  if (!questionOf(values()).isHere) return update();
   const usual = name => field(name).value || field(name).defaultValue;
+  const unset = {context: "", users: ""};
   const steps = [
     {context: usual("context"), users: usual("users")},
-    {context: "", users: ""},
+    {context: field("context").defaultValue, users: usual("users")},
+    unset,
     {context: "128", users: "", step: "prefill"},
   ];
   result.setAttribute("aria-busy", true);
@@ -109,7 +112,7 @@ async function fitStepToModel() {
     const {words, isExample} = questionOf({...values(), ...step, ask: "analyze", more: ""});
     const answer = await new Promise(resolve => core.ask({words, isExample}, resolve));
     // With no step that works, the error that matters is that of the model as it is.
-    chosen = answer.error ? steps[1] : step;
+    chosen = answer.error ? unset : step;
     if (!answer.error) break;
   }
   for (const [name, value] of Object.entries(chosen)) field(name).value = value;
