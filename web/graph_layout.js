@@ -48,7 +48,7 @@ function edgesOf(boxes, repeats, drawn, units) {
       const [own, other] = [copyOf.get(to), copyOf.get(from)];
       if (own && other && own[0] === other[0] && own[1] !== other[1]) continue;
       const ends = [unitOf.get(drawn[from]), unitOf.get(drawn[to])];
-      const entersEvery = Boolean(own) && own[1] > 0;
+      const entersEvery = Boolean(own) && own[1] > 0 && from < own[0].begin;
       if (ends[0] !== ends[1] && (entersEvery || !edges.has(ends.join()))) {
         edges.set(ends.join(), [...ends, entersEvery]);
       }

@@ -78,6 +78,16 @@ def test_a_node_has_the_figures_of_analyze(show, command, examples):
     assert page.locator(".box").count() > 10 * folded
 
 
+def test_only_what_enters_every_copy_is_dashed(show, tmp_path):
+    nodes, last = [helper.make_node("Relu", ["x"], ["first"])], "first"
+    for i in range(3):
+        nodes.append(helper.make_node("Conv", [last, f"w{i}"], [f"c{i}"]))
+        nodes.append(helper.make_node("Add", [f"c{i}", "x"], [last := f"s{i}"]))
+    page = show(saved(tmp_path, nodes, ["w0", "w1", "w2"]))
+    assert page.get_by_text("3: unfold").count() == 1
+    assert (page.locator(".edge").count(), page.locator(".edge.every").count()) == (5, 1)
+
+
 def test_a_row_leads_to_its_nodes(show, examples):
     page = show(examples / "mixtral-8x7b.json")
     page.get_by_role("cell", name="Attention", exact=True).click()
