@@ -41,6 +41,7 @@ ExecutionPlan plan_minding_tf32(const Chain& chain, const Platform& platform,
       make_plan(estimate_costs(chain, without_tf32(platform), precision), request);
   // Each point of the frontier is made by setting limits.
   plan.frontier = strict.frontier;
+  plan.frontier_complete = strict.frontier_complete;
   if (!plan_uses_it) return plan;
   if (plan.limits.energy_mj || plan.limits.latency_ms) {
     strict.warnings.push_back(

@@ -5,6 +5,7 @@ import threading
 import time
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from placing import QUICK, cpus
@@ -137,3 +138,17 @@ def test_a_trace_replaces_no_input(cnn, tmp_path):
     with pytest.raises(ridgeline.Error, match="uses already"):
         ridgeline.schedule([cnn], platform=board, save_perfetto=board)
     assert json.loads(board.read_text()) == BOARD
+
+
+def test_remedies_name_only_options_that_schedule_has(command, cnn, tmp_path):
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 17]>
+        net (int64[1, tokens] input_ids) => (float[1, tokens, 2] y)
+        <float[2, 2] table = {1, 2, 3, 4}> { y = Gather(table, input_ids) }""")
+    onnx.save(model, text := tmp_path / "text.onnx")
+    assert "--input-tokens" in command("plan", text, "--platform=agx-orin").stderr
+    refusal = command("schedule", text, "--platform=agx-orin").stderr
+    assert "--dim tokens=N" in refusal
+    assert "--input-tokens" not in refusal
+    assert "--batch-size" in command("plan", cnn, "--platform=agx-orin").stderr
+    assert "set it with --shape" in command("schedule", cnn, "--platform=agx-orin").stderr
